@@ -1,0 +1,549 @@
+/* The C API of llama-engine (C99). Link with `llama config --cflags --libs`.
+ *
+ * Errors     A call fails with NULL or a status code, and never ends the process. The cause is then in
+ *            llama_last_error() and llama_last_status(), which belong to the calling thread. A NULL or already
+ *            freed handle is such a failure.
+ * Ownership  What `*_init*`, `*_load*`, `*_open` and `*_clone` return is yours, to pass to the matching `*_free`,
+ *            which accepts NULL. Every other pointer is borrowed from the handle that it came from.
+ * Threads    A model, its vocabulary and an opened GGUF file may be shared between threads. A context, a sampler
+ *            and a writer serve one thread at a time.
+ * Text       Paths and strings are UTF-8.
+ * ABI        Parameter structs keep their size. Start from `*_default_params()` and leave `reserved` zeroed.
+ */
+#ifndef LLAMA_H
+#define LLAMA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(LLAMA_BUILD)
+#define LLAMA_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define LLAMA_API __declspec(dllimport)
+#else
+#define LLAMA_API __attribute__((visibility("default")))
+#endif
+
+#define LLAMA_ABI_VERSION 1
+#define LLAMA_DEFAULT_SEED 0xFFFFFFFF /* Draw a fresh random seed. */
+#define LLAMA_TOKEN_NULL (-1)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct llama_model;
+struct llama_vocab;
+struct llama_context;
+struct llama_sampler;
+struct llama_gguf;
+struct llama_gguf_writer;
+struct llama_layout;
+typedef struct llama_memory_i *llama_memory_t;
+
+typedef int32_t llama_token;
+typedef int32_t llama_pos;
+typedef int32_t llama_seq_id;
+
+/* ---- Errors, logging and the library ------------------------------------------------------------------------ */
+
+enum llama_status {
+    LLAMA_STATUS_OK = 0,
+    LLAMA_STATUS_INVALID_ARGUMENT = 1,
+    LLAMA_STATUS_NOT_FOUND = 2,   /* A file does not exist. */
+    LLAMA_STATUS_IO = 3,          /* A file cannot be read or written. */
+    LLAMA_STATUS_BAD_FORMAT = 4,  /* A file is cut, corrupt, or not what it should be. */
+    LLAMA_STATUS_UNSUPPORTED = 5, /* A sound file needs something that this build lacks. */
+    LLAMA_STATUS_CONTEXT_FULL = 6,
+    LLAMA_STATUS_OUT_OF_MEMORY = 7,
+    LLAMA_STATUS_BACKEND = 8, /* A device is absent or has failed. */
+    LLAMA_STATUS_ABORTED = 9, /* A callback asked to stop. */
+    LLAMA_STATUS_INTERNAL = 10,
+};
+
+/* This thread's latest failure. A call that succeeds leaves both as they are. */
+LLAMA_API const char *llama_last_error(void);
+LLAMA_API enum llama_status llama_last_status(void);
+/* Forgets it, so that the failure of a call that returns nothing can be told from an earlier one. */
+LLAMA_API void llama_clear_error(void);
+
+enum llama_log_level {
+    LLAMA_LOG_LEVEL_NONE = 0,
+    LLAMA_LOG_LEVEL_DEBUG = 1,
+    LLAMA_LOG_LEVEL_INFO = 2,
+    LLAMA_LOG_LEVEL_WARN = 3,
+    LLAMA_LOG_LEVEL_ERROR = 4,
+    LLAMA_LOG_LEVEL_CONT = 5,
+};
+
+/* Receives whole lines, each ended by a newline, on the thread that made the call. */
+typedef void (*llama_log_callback)(enum llama_log_level level, const char *text, void *user_data);
+/* With NULL, the default, warnings go to stderr and the rest is dropped. */
+LLAMA_API void llama_log_set(llama_log_callback log_callback, void *user_data);
+LLAMA_API void llama_log_get(llama_log_callback *log_callback, void **user_data);
+
+/* Optional: the library sets itself up on first use. */
+LLAMA_API void llama_backend_init(void);
+LLAMA_API void llama_backend_free(void);
+
+LLAMA_API const char *llama_version(void);
+LLAMA_API const char *llama_print_system_info(void); /* One line: the CPU, its kernels and its usable cores. */
+LLAMA_API int64_t llama_time_us(void);               /* A monotonic clock. */
+LLAMA_API size_t llama_max_parallel_sequences(void);
+LLAMA_API bool llama_supports_mmap(void);
+LLAMA_API bool llama_supports_gpu_offload(void);
+
+/* ---- Weight types ------------------------------------------------------------------------------------------- */
+
+/* The values are GGUF's type ids. */
+enum llama_type {
+    LLAMA_TYPE_F32 = 0,
+    LLAMA_TYPE_F16 = 1,
+    LLAMA_TYPE_Q4_0 = 2,
+    LLAMA_TYPE_Q4_1 = 3,
+    LLAMA_TYPE_Q5_0 = 6,
+    LLAMA_TYPE_Q5_1 = 7,
+    LLAMA_TYPE_Q8_0 = 8,
+    LLAMA_TYPE_Q4_K = 12,
+    LLAMA_TYPE_Q5_K = 13,
+    LLAMA_TYPE_Q6_K = 14,
+    LLAMA_TYPE_BF16 = 30,
+    LLAMA_TYPE_MAX_ENUM = 0x7FFFFFFF, /* Not a type: it lets the enum hold any id that a file may. */
+};
+
+LLAMA_API const char *llama_type_name(enum llama_type type);   /* Such as "Q4_K". NULL for an unknown id. */
+LLAMA_API int64_t llama_type_block_size(enum llama_type type); /* Weights in a block. 0 for an unknown id. */
+LLAMA_API size_t llama_type_size(enum llama_type type);        /* Bytes in a block. 0 for an unknown id. */
+
+/* Convert `count` weights, a whole number of blocks. F32, F16, BF16 and Q8_0 have encoders, which refuse a value
+ * that is not finite or that the type cannot hold. */
+LLAMA_API enum llama_status llama_type_decode(enum llama_type type, const void *src, float *dst, size_t count);
+LLAMA_API enum llama_status llama_type_encode(enum llama_type type, const float *src, void *dst, size_t count);
+
+/* ---- Models ------------------------------------------------------------------------------------------------- */
+
+/* Receives 0 to 1 while a model loads. Returning false cancels the load. */
+typedef bool (*llama_progress_callback)(float progress, void *user_data);
+
+struct llama_model_params {
+    const char *device; /* "cpu", or "reference" for the scalar oracle. NULL picks the fastest. */
+    llama_progress_callback progress_callback;
+    void *progress_callback_user_data;
+    int32_t n_gpu_layers; /* The most layers to put on a GPU, if there is one. Negative: as many as fit. */
+    bool vocab_only;      /* Load metadata and the vocabulary, and no weights. */
+    bool use_mmap;        /* False: always copy the weights into memory. */
+    bool check_tensors;   /* Refuse weights that are not finite. */
+    bool use_extra_bufts; /* Repack the weights for speed if they fit in memory. The results are the same bits. */
+    uint64_t reserved[28];
+};
+
+LLAMA_API struct llama_model_params llama_model_default_params(void);
+LLAMA_API struct llama_model *llama_model_load_from_file(const char *path_model, struct llama_model_params params);
+/* Contexts keep their model alive, so the two may be freed in either order. */
+LLAMA_API void llama_model_free(struct llama_model *model);
+
+LLAMA_API const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model);
+LLAMA_API const struct llama_gguf *llama_model_get_gguf(const struct llama_model *model); /* Its typed metadata. */
+
+/* -1 on failure. With vocab_only, a size that the file does not state is 0. */
+LLAMA_API int32_t llama_model_n_ctx_train(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_embd(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_layer(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_head(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_head_kv(const struct llama_model *model);
+
+LLAMA_API uint64_t llama_model_size(const struct llama_model *model); /* Bytes of weights. */
+LLAMA_API uint64_t llama_model_n_params(const struct llama_model *model);
+LLAMA_API bool llama_model_has_encoder(const struct llama_model *model);
+LLAMA_API bool llama_model_has_decoder(const struct llama_model *model);
+LLAMA_API llama_token llama_model_decoder_start_token(const struct llama_model *model);
+/* The Jinja source of the named chat template, or of the default one for NULL. NULL if there is none. */
+LLAMA_API const char *llama_model_chat_template(const struct llama_model *model, const char *name);
+
+/* Metadata that is not an array, as text. Like snprintf, these write at most buf_size bytes, a NUL included, and
+ * return the full length; -1 on failure. */
+LLAMA_API int32_t llama_model_meta_count(const struct llama_model *model);
+LLAMA_API int32_t llama_model_meta_val_str(const struct llama_model *model, const char *key, char *buf,
+                                           size_t buf_size);
+LLAMA_API int32_t llama_model_meta_key_by_index(const struct llama_model *model, int32_t i, char *buf, size_t buf_size);
+LLAMA_API int32_t llama_model_meta_val_str_by_index(const struct llama_model *model, int32_t i, char *buf,
+                                                    size_t buf_size);
+LLAMA_API int32_t llama_model_desc(const struct llama_model *model, char *buf, size_t buf_size);
+
+/* ---- Vocabularies ------------------------------------------------------------------------------------------- */
+
+enum llama_vocab_type {
+    LLAMA_VOCAB_TYPE_NONE = 0,
+    LLAMA_VOCAB_TYPE_SPM = 1, /* SentencePiece, with byte fallback. */
+    LLAMA_VOCAB_TYPE_BPE = 2, /* Byte-level BPE. */
+};
+
+enum llama_token_attr {
+    LLAMA_TOKEN_ATTR_UNDEFINED = 0,
+    LLAMA_TOKEN_ATTR_UNKNOWN = 1 << 0,
+    LLAMA_TOKEN_ATTR_UNUSED = 1 << 1,
+    LLAMA_TOKEN_ATTR_NORMAL = 1 << 2,
+    LLAMA_TOKEN_ATTR_CONTROL = 1 << 3,
+    LLAMA_TOKEN_ATTR_USER_DEFINED = 1 << 4,
+    LLAMA_TOKEN_ATTR_BYTE = 1 << 5,
+    LLAMA_TOKEN_ATTR_NORMALIZED = 1 << 6,
+    LLAMA_TOKEN_ATTR_LSTRIP = 1 << 7,
+    LLAMA_TOKEN_ATTR_RSTRIP = 1 << 8,
+    LLAMA_TOKEN_ATTR_SINGLE_WORD = 1 << 9,
+};
+
+LLAMA_API enum llama_vocab_type llama_vocab_type(const struct llama_vocab *vocab);
+LLAMA_API int32_t llama_vocab_n_tokens(const struct llama_vocab *vocab);
+LLAMA_API const char *llama_vocab_get_text(const struct llama_vocab *vocab, llama_token token); /* As stored. */
+LLAMA_API float llama_vocab_get_score(const struct llama_vocab *vocab, llama_token token);
+LLAMA_API enum llama_token_attr llama_vocab_get_attr(const struct llama_vocab *vocab, llama_token token);
+LLAMA_API bool llama_vocab_is_eog(const struct llama_vocab *vocab, llama_token token); /* It ends generation. */
+LLAMA_API bool llama_vocab_is_control(const struct llama_vocab *vocab, llama_token token);
+LLAMA_API bool llama_vocab_get_add_bos(const struct llama_vocab *vocab);
+LLAMA_API bool llama_vocab_get_add_eos(const struct llama_vocab *vocab);
+
+/* LLAMA_TOKEN_NULL where the vocabulary has no such token. */
+LLAMA_API llama_token llama_vocab_bos(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_eos(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_eot(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_sep(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_nl(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_pad(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_unk(const struct llama_vocab *vocab);
+
+/* The four calls below return how many tokens or bytes they wrote, with no NUL added. If the buffer is too small
+ * they return minus the size needed, and on any other failure INT32_MIN. */
+
+/* add_special adds BOS and EOS if the model wants them. parse_special reads the names of control tokens as those
+ * tokens instead of as text. */
+LLAMA_API int32_t llama_tokenize(const struct llama_vocab *vocab, const char *text, int32_t text_len,
+                                 llama_token *tokens, int32_t n_tokens_max, bool add_special, bool parse_special);
+
+typedef struct llama_text_span {
+    int32_t begin; /* Byte offsets. `end` is one past the last. */
+    int32_t end;
+} llama_text_span;
+
+/* Like llama_tokenize with parse_special, but a control token's name stays text wherever it overlaps one of the
+ * `plain` spans, which are in order and apart. This keeps users' words from forging a chat template's markers. */
+LLAMA_API int32_t llama_tokenize_spans(const struct llama_vocab *vocab, const char *text, int32_t text_len,
+                                       const llama_text_span *plain, int32_t n_plain, llama_token *tokens,
+                                       int32_t n_tokens_max, bool add_special);
+
+/* One token's bytes, which may be part of a character, less up to `lstrip` leading spaces. A control token is
+ * empty unless `special`. */
+LLAMA_API int32_t llama_token_to_piece(const struct llama_vocab *vocab, llama_token token, char *buf, int32_t length,
+                                       int32_t lstrip, bool special);
+
+/* remove_special drops the BOS and EOS that add_special adds. unparse_special writes control tokens' names. */
+LLAMA_API int32_t llama_detokenize(const struct llama_vocab *vocab, const llama_token *tokens, int32_t n_tokens,
+                                   char *text, int32_t text_len_max, bool remove_special, bool unparse_special);
+
+/* ---- Contexts ----------------------------------------------------------------------------------------------- */
+
+/* Polled by llama_decode on its own thread: before each micro-batch, and some 20 times a second within one.
+ * Returning true stops the call. */
+typedef bool (*llama_abort_callback)(void *data);
+
+enum llama_flash_attn_type {
+    LLAMA_FLASH_ATTN_TYPE_AUTO = -1,
+    LLAMA_FLASH_ATTN_TYPE_DISABLED = 0,
+    LLAMA_FLASH_ATTN_TYPE_ENABLED = 1,
+};
+
+struct llama_context_params {
+    uint32_t n_ctx;          /* Tokens held, over all sequences. 0: the model's own. Memory is taken as it fills. */
+    uint32_t n_batch;        /* A batch size for callers to plan by. llama_decode also takes larger ones. */
+    uint32_t n_ubatch;       /* The most tokens computed at once. */
+    uint32_t n_seq_max;      /* Sequence ids run from 0 to n_seq_max - 1. */
+    int32_t n_threads;       /* For single tokens. 0 or less: the cores that the process may use. */
+    int32_t n_threads_batch; /* For batches. 0 or less: as n_threads. */
+    enum llama_flash_attn_type flash_attn_type; /* No effect: attention is always tiled. */
+    float rope_freq_base;                       /* 0: the model's own. */
+    float rope_freq_scale;                      /* 0: the model's own. */
+    enum llama_type type_k;                     /* The KV cache's types. Only F16 is supported. */
+    enum llama_type type_v;
+    bool no_perf;    /* No effect: the counters cost nothing. */
+    bool kv_unified; /* No effect: sequences always share one pool of pages. */
+    llama_abort_callback abort_callback;
+    void *abort_callback_data;
+    uint64_t reserved[24];
+};
+
+LLAMA_API struct llama_context_params llama_context_default_params(void);
+LLAMA_API struct llama_context *llama_init_from_model(struct llama_model *model, struct llama_context_params params);
+LLAMA_API void llama_free(struct llama_context *ctx);
+
+LLAMA_API const struct llama_model *llama_get_model(const struct llama_context *ctx);
+LLAMA_API uint32_t llama_n_ctx(const struct llama_context *ctx);
+LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx); /* One sequence may take all of n_ctx. */
+LLAMA_API uint32_t llama_n_batch(const struct llama_context *ctx);
+LLAMA_API uint32_t llama_n_ubatch(const struct llama_context *ctx);
+LLAMA_API uint32_t llama_n_seq_max(const struct llama_context *ctx);
+LLAMA_API int32_t llama_n_threads(struct llama_context *ctx);
+LLAMA_API int32_t llama_n_threads_batch(struct llama_context *ctx);
+LLAMA_API void llama_set_n_threads(struct llama_context *ctx, int32_t n_threads, int32_t n_threads_batch);
+LLAMA_API void llama_set_abort_callback(struct llama_context *ctx, llama_abort_callback abort_callback,
+                                        void *abort_callback_data);
+
+/* Tokens of any sequences, in any mix. Each array has n_tokens entries. */
+typedef struct llama_batch {
+    int32_t n_tokens;
+    llama_token *token;    /* Either ids, */
+    float *embd;           /* or n_embd floats a token that stand in for the embedding lookup. */
+    llama_pos *pos;        /* A sequence's positions follow one another. NULL: they do so from its end. */
+    int32_t *n_seq_id;     /* A token may be in several sequences if they are copies of each other so far. */
+    llama_seq_id **seq_id; /* NULL: sequence 0. */
+    int8_t *logits;        /* Nonzero where logits are wanted. NULL: for the last token. */
+} llama_batch;
+
+/* A batch that borrows `tokens` and continues sequence 0. */
+LLAMA_API struct llama_batch llama_batch_get_one(llama_token *tokens, int32_t n_tokens);
+/* An empty batch with zeroed room for n_tokens: ids if embd is 0, or else that many floats each. On failure all its
+ * pointers are NULL. */
+LLAMA_API struct llama_batch llama_batch_init(int32_t n_tokens, int32_t embd, int32_t n_seq_max);
+LLAMA_API void llama_batch_free(struct llama_batch batch);
+
+/* Runs a batch and adds it to the context's memory. The context stays usable whatever this returns:
+ *    0  done
+ *    1  the context is full; nothing was added
+ *    2  aborted; the finished micro-batches stay (see llama_memory_seq_pos_max)
+ *   -1  the batch is invalid; nothing was added
+ *   -2  out of memory; the finished micro-batches stay
+ *   -3  any other failure; likewise */
+LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch batch);
+LLAMA_API void llama_synchronize(struct llama_context *ctx); /* Optional: llama_decode has finished when it returns. */
+
+/* The latest batch's logits, until the next llama_decode: n_vocab floats for each token that wanted them. */
+LLAMA_API float *llama_get_logits(struct llama_context *ctx);
+/* Those of the batch's token i. A negative i counts back through the tokens that have logits. */
+LLAMA_API float *llama_get_logits_ith(struct llama_context *ctx, int32_t i);
+
+struct llama_perf_context_data {
+    double t_start_ms;  /* When counting began, on llama_time_us's clock. */
+    double t_load_ms;   /* Loading the model. */
+    double t_p_eval_ms; /* Batches of several tokens. */
+    double t_eval_ms;   /* Single tokens. */
+    int32_t n_p_eval;
+    int32_t n_eval;
+    int32_t n_reused; /* Replays of the graph. */
+    uint64_t reserved[10];
+};
+
+LLAMA_API struct llama_perf_context_data llama_perf_context(const struct llama_context *ctx);
+LLAMA_API void llama_perf_context_print(const struct llama_context *ctx); /* To the log callback, or stderr. */
+LLAMA_API void llama_perf_context_reset(struct llama_context *ctx);
+
+/* ---- A context's memory ------------------------------------------------------------------------------------- */
+
+/* Ranges are [p0, p1). A negative p0 means the start, and a negative p1 the end. */
+LLAMA_API llama_memory_t llama_get_memory(const struct llama_context *ctx);
+/* Empties every sequence. With `data`, the pages go back to the system too. */
+LLAMA_API void llama_memory_clear(llama_memory_t mem, bool data);
+/* Cuts the end off a sequence, or off all for a negative id. False, with nothing changed, if the range would leave
+ * later tokens behind. */
+LLAMA_API bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1);
+/* Makes dst a copy of src up to p1, sharing its pages. The range must begin at src's start. */
+LLAMA_API void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_id seq_id_dst, llama_pos p0,
+                                   llama_pos p1);
+LLAMA_API void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id);         /* Empties all the others. */
+LLAMA_API llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id); /* -1 if it is empty. */
+LLAMA_API llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id); /* -1 if it is empty. */
+LLAMA_API bool llama_memory_can_shift(llama_memory_t mem);
+
+/* ---- Samplers ----------------------------------------------------------------------------------------------- */
+
+typedef struct llama_token_data {
+    llama_token id;
+    float logit;
+    float p;
+} llama_token_data;
+
+typedef struct llama_token_data_array {
+    llama_token_data *data;
+    size_t size;
+    int64_t selected; /* An index into data, not a token id. -1 until a stage has chosen. */
+    bool sorted;      /* By falling logit. */
+} llama_token_data_array;
+
+typedef void *llama_sampler_context_t;
+
+/* A sampling stage. Only `apply` is required; a stage with a context needs `clone` to be cloned. */
+struct llama_sampler_i {
+    const char *(*name)(const struct llama_sampler *smpl);
+    void (*accept)(struct llama_sampler *smpl, llama_token token);
+    void (*apply)(struct llama_sampler *smpl, llama_token_data_array *cur_p);
+    void (*reset)(struct llama_sampler *smpl);
+    struct llama_sampler *(*clone)(const struct llama_sampler *smpl);
+    void (*free)(struct llama_sampler *smpl); /* Frees the context alone. */
+    void *reserved[10];
+};
+
+struct llama_sampler {
+    struct llama_sampler_i *iface;
+    llama_sampler_context_t ctx;
+};
+
+typedef struct llama_sampler_chain_params {
+    bool no_perf; /* Do not time the chain. */
+    uint64_t reserved[7];
+} llama_sampler_chain_params;
+
+/* Wraps a stage of your own. `iface` must outlive it. */
+LLAMA_API struct llama_sampler *llama_sampler_init(struct llama_sampler_i *iface, llama_sampler_context_t ctx);
+LLAMA_API const char *llama_sampler_name(const struct llama_sampler *smpl);
+LLAMA_API void llama_sampler_accept(struct llama_sampler *smpl, llama_token token);
+LLAMA_API void llama_sampler_apply(struct llama_sampler *smpl, llama_token_data_array *cur_p);
+LLAMA_API void llama_sampler_reset(struct llama_sampler *smpl);
+LLAMA_API struct llama_sampler *llama_sampler_clone(const struct llama_sampler *smpl);
+LLAMA_API void llama_sampler_free(struct llama_sampler *smpl); /* Not for a stage that a chain owns. */
+
+LLAMA_API struct llama_sampler_chain_params llama_sampler_chain_default_params(void);
+LLAMA_API struct llama_sampler *llama_sampler_chain_init(struct llama_sampler_chain_params params);
+/* The chain owns the stage from here on, until llama_sampler_chain_remove hands it back. */
+LLAMA_API void llama_sampler_chain_add(struct llama_sampler *chain, struct llama_sampler *smpl);
+LLAMA_API struct llama_sampler *llama_sampler_chain_get(struct llama_sampler *chain, int32_t i); /* -1: the chain. */
+LLAMA_API int llama_sampler_chain_n(const struct llama_sampler *chain);
+LLAMA_API struct llama_sampler *llama_sampler_chain_remove(struct llama_sampler *chain, int32_t i);
+
+/* Stages that choose: a chain ends with one. A draw depends on the seed and the count of tokens accepted. */
+LLAMA_API struct llama_sampler *llama_sampler_init_greedy(void);
+LLAMA_API struct llama_sampler *llama_sampler_init_dist(uint32_t seed);
+
+/* Stages that filter or reweigh. */
+LLAMA_API struct llama_sampler *llama_sampler_init_top_k(int32_t k); /* 0 or less keeps all. */
+LLAMA_API struct llama_sampler *llama_sampler_init_top_p(float p, size_t min_keep);
+LLAMA_API struct llama_sampler *llama_sampler_init_min_p(float p, size_t min_keep);
+LLAMA_API struct llama_sampler *llama_sampler_init_temp(float t); /* 0 or less leaves only the best. */
+/* Over the last penalty_last_n accepted tokens (0: none, -1: all). The neutral values are 1, 0 and 0. */
+LLAMA_API struct llama_sampler *llama_sampler_init_penalties(int32_t penalty_last_n, float penalty_repeat,
+                                                             float penalty_freq, float penalty_present);
+
+/* The seed in use, or LLAMA_DEFAULT_SEED if nothing in the sampler draws. */
+LLAMA_API uint32_t llama_sampler_get_seed(const struct llama_sampler *smpl);
+
+/* Choose a token, accept it and return it; LLAMA_TOKEN_NULL on failure. `idx` is as in llama_get_logits_ith. */
+LLAMA_API llama_token llama_sampler_sample(struct llama_sampler *smpl, struct llama_context *ctx, int32_t idx);
+LLAMA_API llama_token llama_sampler_sample_logits(struct llama_sampler *smpl, const float *logits, int32_t n_vocab);
+/* Counts a prompt's tokens towards penalties. Unlike accepted tokens, they do not move the random draws on. */
+LLAMA_API enum llama_status llama_sampler_prime(struct llama_sampler *smpl, const llama_token *tokens,
+                                                int32_t n_tokens);
+
+struct llama_perf_sampler_data {
+    double t_sample_ms;
+    int32_t n_sample;
+    uint64_t reserved[6];
+};
+
+LLAMA_API struct llama_perf_sampler_data llama_perf_sampler(const struct llama_sampler *chain);
+LLAMA_API void llama_perf_sampler_print(const struct llama_sampler *chain); /* To the log callback, or stderr. */
+LLAMA_API void llama_perf_sampler_reset(struct llama_sampler *chain);
+
+/* ---- GGUF files --------------------------------------------------------------------------------------------- */
+
+/* The values are GGUF's own. An array has the type of its elements. */
+enum llama_gguf_type {
+    LLAMA_GGUF_TYPE_UINT8 = 0,
+    LLAMA_GGUF_TYPE_INT8 = 1,
+    LLAMA_GGUF_TYPE_UINT16 = 2,
+    LLAMA_GGUF_TYPE_INT16 = 3,
+    LLAMA_GGUF_TYPE_UINT32 = 4,
+    LLAMA_GGUF_TYPE_INT32 = 5,
+    LLAMA_GGUF_TYPE_FLOAT32 = 6,
+    LLAMA_GGUF_TYPE_BOOL = 7,
+    LLAMA_GGUF_TYPE_STRING = 8,
+    LLAMA_GGUF_TYPE_UINT64 = 10,
+    LLAMA_GGUF_TYPE_INT64 = 11,
+    LLAMA_GGUF_TYPE_FLOAT64 = 12,
+};
+
+typedef struct llama_string {
+    const char *data; /* It may hold NULs, and need not end with one. */
+    size_t size;
+} llama_string;
+
+typedef struct llama_gguf_entry {
+    const char *key;
+    enum llama_gguf_type type;
+    bool is_array;
+    size_t count;     /* 1 unless it is an array. */
+    const void *data; /* `count` numbers of that type, or as many llama_string. */
+} llama_gguf_entry;
+
+typedef struct llama_gguf_tensor {
+    const char *name;
+    enum llama_type type;
+    int32_t n_dims;
+    int64_t shape[4]; /* The row length first. Unused dimensions are 1. */
+    size_t size;      /* In bytes. */
+    const void *data; /* NULL unless the file was opened. */
+} llama_gguf_tensor;
+
+LLAMA_API struct llama_gguf *llama_gguf_open(const char *path); /* Maps a version 2 or 3 file, and checks it. */
+LLAMA_API struct llama_gguf *llama_gguf_init(void);             /* An empty header, to fill in and write. */
+LLAMA_API void llama_gguf_free(struct llama_gguf *gguf);
+
+LLAMA_API int32_t llama_gguf_version(const struct llama_gguf *gguf); /* These three return -1 on failure. */
+LLAMA_API int64_t llama_gguf_n_entries(const struct llama_gguf *gguf);
+LLAMA_API int64_t llama_gguf_n_tensors(const struct llama_gguf *gguf);
+/* The pointers in `out` hold until the header is changed or freed. */
+LLAMA_API enum llama_status llama_gguf_get_entry(const struct llama_gguf *gguf, int64_t i, llama_gguf_entry *out);
+LLAMA_API enum llama_status llama_gguf_get_tensor(const struct llama_gguf *gguf, int64_t i, llama_gguf_tensor *out);
+/* Both copy their argument. An entry replaces any with its key. A tensor's `size` and `data` are not read. */
+LLAMA_API enum llama_status llama_gguf_set_entry(struct llama_gguf *gguf, const llama_gguf_entry *entry);
+LLAMA_API enum llama_status llama_gguf_add_tensor(struct llama_gguf *gguf, const llama_gguf_tensor *tensor);
+
+/* Writes a header, then takes its tensors' bytes in order, in pieces of any size. The file appears under `path`
+ * only when llama_gguf_writer_finish succeeds; freeing the writer before that leaves nothing behind. */
+LLAMA_API struct llama_gguf_writer *llama_gguf_writer_open(const struct llama_gguf *gguf, const char *path);
+LLAMA_API enum llama_status llama_gguf_writer_write(struct llama_gguf_writer *writer, const void *data, size_t size);
+LLAMA_API enum llama_status llama_gguf_writer_finish(struct llama_gguf_writer *writer);
+LLAMA_API void llama_gguf_writer_free(struct llama_gguf_writer *writer);
+
+/* ---- Architectures, for converters -------------------------------------------------------------------------- */
+
+/* The GGUF architecture that runs checkpoints with this `model_type` in their config.json, or NULL. */
+LLAMA_API const char *llama_architecture_for(const char *model_type);
+
+/* How a checkpoint's tensor becomes the GGUF one. */
+enum llama_transform {
+    LLAMA_TRANSFORM_NONE = 0,
+    LLAMA_TRANSFORM_PAIR_ROTARY = 1,  /* In each group of `group_rows` rows, interleave the two halves. */
+    LLAMA_TRANSFORM_FIRST_HALF = 2,   /* Keep the first half of each expert's rows. */
+    LLAMA_TRANSFORM_SECOND_HALF = 3,  /* Keep the second half. */
+    LLAMA_TRANSFORM_ROPE_FACTORS = 4, /* No source: computed from the RoPE scaling in config.json. */
+};
+
+enum llama_quant_class {
+    LLAMA_QUANT_CLASS_EXACT = 0, /* Small and sensitive: always F32. */
+    LLAMA_QUANT_CLASS_EMBEDDING = 1,
+    LLAMA_QUANT_CLASS_OUTPUT = 2,
+    LLAMA_QUANT_CLASS_ATTENTION = 3,
+    LLAMA_QUANT_CLASS_FEED_FORWARD = 4,
+};
+
+typedef struct llama_layout_tensor {
+    const char *name;   /* In the GGUF file. */
+    const char *source; /* In the checkpoint. */
+    int32_t n_dims;
+    int64_t shape[4]; /* As in llama_gguf_tensor. */
+    enum llama_transform transform;
+    int32_t group_rows;
+    enum llama_quant_class quant_class;
+    bool optional;
+    uint64_t reserved[7];
+} llama_layout_tensor;
+
+/* Every tensor that a model with this metadata has or may have, in the order that it uses them. */
+LLAMA_API struct llama_layout *llama_layout_init(const struct llama_gguf *metadata);
+LLAMA_API int64_t llama_layout_n_tensors(const struct llama_layout *layout); /* -1 on failure. */
+LLAMA_API enum llama_status llama_layout_get_tensor(const struct llama_layout *layout, int64_t i,
+                                                    llama_layout_tensor *out);
+LLAMA_API void llama_layout_free(struct llama_layout *layout);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LLAMA_H */

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "base/concat.h"
+
+namespace llama {
+
+// The values are those of llama_status.
+enum class Status {
+    ok,
+    invalid_argument,
+    not_found,
+    io,
+    bad_format,
+    unsupported,
+    context_full,
+    out_of_memory,
+    backend,
+    aborted,
+    internal,
+};
+
+// The one exception that the core throws. Its message is for users: one line that names the cause.
+class Error : public std::runtime_error {
+public:
+    Error(Status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+    Status status() const { return status_; }
+
+private:
+    Status status_;
+};
+
+template <class... Parts>
+[[noreturn]] void fail(Status status, const Parts&... parts) {
+    throw Error(status, concat(parts...));
+}
+
+} // namespace llama

@@ -1,0 +1,76 @@
+#include "capi/boundary.h"
+
+#include <cstdio>
+#include <mutex>
+#include <new>
+#include <set>
+
+namespace llama::capi {
+namespace {
+
+// A fixed buffer, because it must also report that memory has run out.
+thread_local char last_message[2048];
+thread_local llama_status last_status = LLAMA_STATUS_OK;
+
+llama_status record(Status status, const char* message) noexcept {
+    std::snprintf(last_message, sizeof last_message, "%s", message);
+    return last_status = static_cast<llama_status>(status);
+}
+
+struct Registry {
+    std::mutex mutex;
+    std::set<std::pair<const void*, const void*>> handles; // address and kind
+};
+
+// Never destroyed: a host may free handles after static destructors have run.
+Registry& registry() {
+    static auto* const instance = new Registry;
+    return *instance;
+}
+
+} // namespace
+
+static_assert(static_cast<int>(Status::internal) == LLAMA_STATUS_INTERNAL);
+
+llama_status record_exception() noexcept {
+    try {
+        throw;
+    } catch (const Error& error) {
+        return record(error.status(), error.what());
+    } catch (const std::bad_alloc&) {
+        return record(Status::out_of_memory, "out of memory");
+    } catch (const std::length_error&) {
+        return record(Status::out_of_memory, "out of memory: an allocation is too large");
+    } catch (const std::exception& error) {
+        return record(Status::internal, error.what());
+    } catch (...) {
+        return record(Status::internal, "a callback threw an exception");
+    }
+}
+
+void register_handle(const void* handle, const char* kind) {
+    const std::lock_guard lock(registry().mutex);
+    registry().handles.emplace(handle, kind);
+}
+
+void unregister_handle(const void* handle, const char* kind) noexcept {
+    const std::lock_guard lock(registry().mutex);
+    registry().handles.erase({handle, kind});
+}
+
+void check_handle(const void* handle, const char* kind) {
+    if (!handle) fail(Status::invalid_argument, "the ", kind, " is NULL");
+    const std::lock_guard lock(registry().mutex);
+    if (!registry().handles.contains({handle, kind})) fail(Status::invalid_argument, "the ", kind, " has been freed");
+}
+
+} // namespace llama::capi
+
+const char* llama_last_error(void) { return llama::capi::last_message; }
+
+llama_status llama_last_status(void) { return llama::capi::last_status; }
+
+void llama_clear_error(void) {
+    llama::capi::last_message[0] = '\0';
+    llama::capi::last_status = LLAMA_STATUS_OK;
+}

@@ -1,0 +1,77 @@
+// What every C entry point stands on: exceptions become the thread's last error, and handles are checked.
+#pragma once
+
+#include <llama.h>
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace llama::capi {
+
+// Call in a catch block. Records the exception in flight as the thread's last error.
+llama_status record_exception() noexcept;
+
+// Returns what `body` returns, or `on_failure` if it throws.
+template <class Result, class Body>
+Result guard(Result on_failure, Body&& body) noexcept {
+    try {
+        return body();
+    } catch (...) {
+        record_exception();
+        return on_failure;
+    }
+}
+
+// For a body that returns a pointer, which is null on failure.
+template <class Body>
+auto guard_pointer(Body&& body) noexcept {
+    return guard<decltype(body())>(nullptr, body);
+}
+
+// For a body that returns nothing.
+template <class Body>
+llama_status guard_status(Body&& body) noexcept {
+    try {
+        body();
+        return LLAMA_STATUS_OK;
+    } catch (...) {
+        return record_exception();
+    }
+}
+
+template <class T>
+T* not_null(T* pointer, const char* name) {
+    if (!pointer) fail(Status::invalid_argument, name, " is NULL");
+    return pointer;
+}
+
+void register_handle(const void* handle, const char* kind);
+void unregister_handle(const void* handle, const char* kind) noexcept;
+void check_handle(const void* handle, const char* kind);
+
+// The base of a handle's struct, which names itself in `static constexpr char kind[]`. Handles are known by
+// address while they exist, so that a freed one is an error and not a crash.
+template <class Self>
+class Handle {
+public:
+    Handle() { register_handle(this, Self::kind); }
+    ~Handle() { unregister_handle(this, Self::kind); }
+    Handle(const Handle&) = delete;
+    Handle& operator=(const Handle&) = delete;
+};
+
+// The object behind a caller's handle.
+template <class T>
+T& live(T* handle) {
+    check_handle(static_cast<const Handle<std::remove_const_t<T>>*>(handle), T::kind);
+    return *handle;
+}
+
+// The body of a `*_free` call.
+template <class T>
+void destroy(T* handle) noexcept {
+    if (handle) guard_status([&] { delete &live(handle); });
+}
+
+} // namespace llama::capi

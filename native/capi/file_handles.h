@@ -1,0 +1,23 @@
+// The handles that a model lends out, which also stand alone.
+#pragma once
+
+#include <memory>
+
+#include "capi/boundary.h"
+#include "gguf/file.h"
+#include "text/vocab.h"
+
+struct llama_gguf : llama::capi::Handle<llama_gguf> {
+    static constexpr char kind[] = "GGUF file";
+    explicit llama_gguf(llama::gguf::File contents = {}) : file(std::move(contents)) {}
+
+    llama::gguf::File file;
+    bool lent = false; // by a model, which alone may free it
+};
+
+struct llama_vocab : llama::capi::Handle<llama_vocab> {
+    static constexpr char kind[] = "vocabulary";
+    explicit llama_vocab(const llama::gguf::Metadata& metadata) : vocab(metadata) {}
+
+    const llama::Vocab vocab;
+};

@@ -1,0 +1,6 @@
+capi_sources += files(
+  'boundary.cpp',
+  'gguf.cpp',
+  'sampler.cpp',
+  'vocab.cpp',
+)

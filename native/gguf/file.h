@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/mapped_file.h"
+#include "gguf/metadata.h"
+#include "quant/type.h"
+
+namespace llama::gguf {
+
+struct TensorInfo {
+    std::string name;
+    Type type = Type::f32;
+    int n_dims = 1;
+    std::array<int64_t, 4> shape{1, 1, 1, 1}; // the row length first
+    size_t size = 0;                          // bytes
+    const std::byte* data = nullptr;          // in the mapping, for a file that was read
+
+    int64_t count() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
+};
+
+// A GGUF file's header: read from a mapped file, or built up to be written.
+class File {
+public:
+    File() = default;
+    // Maps a file and checks every count, offset and shape in it.
+    static File read(const std::string& path);
+
+    uint32_t version = 3;
+    Metadata metadata;
+
+    std::span<const TensorInfo> tensors() const { return tensors_; }
+    const TensorInfo* find_tensor(std::string_view name) const;
+    // Checks the name, type and shape, and works out the size.
+    void add_tensor(TensorInfo tensor);
+
+    // Null unless the file was read.
+    const std::shared_ptr<const MappedFile>& mapping() const { return mapping_; }
+
+private:
+    std::vector<TensorInfo> tensors_;
+    std::shared_ptr<const MappedFile> mapping_;
+};
+
+} // namespace llama::gguf

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace llama::gguf {
+
+// The values are GGUF's own.
+enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
+
+// One key and its value: a scalar, or an array of scalars.
+struct Entry {
+    std::string key;
+    ValueType type = ValueType::u8; // of the elements, so never `array`
+    bool is_array = false;
+    std::vector<std::byte> numbers;   // packed, unless the type is `string`
+    std::vector<std::string> strings; // if it is
+
+    size_t count() const;
+    std::string to_text() const; // of a scalar
+};
+
+// A file's key-value pairs, in order. A getter returns nothing for an absent key, and throws Status::bad_format,
+// naming the key, for a value of the wrong kind.
+class Metadata {
+public:
+    std::span<const Entry> entries() const { return entries_; }
+    const Entry* find(std::string_view key) const;
+    void set(Entry entry); // replaces any entry with its key
+
+    std::optional<int64_t> integer(std::string_view key) const; // of any width
+    std::optional<double> real(std::string_view key) const;     // a float or an integer
+    std::optional<bool> flag(std::string_view key) const;
+    const std::string* text(std::string_view key) const;
+
+    std::optional<std::vector<int64_t>> integers(std::string_view key) const;
+    std::optional<std::vector<float>> reals(std::string_view key) const;
+    const std::vector<std::string>* texts(std::string_view key) const;
+
+private:
+    std::vector<Entry> entries_;
+};
+
+} // namespace llama::gguf
