@@ -17,6 +17,21 @@ add_project_arguments(cpp.get_supported_arguments('-ffp-contract=off', '-fno-mat
 public_includes = include_directories('include')
 subdir('native')
 
+# The Python package carries the library and its headers. Without it they go where the system keeps such things.
+if get_option('python')
+  python = import('python').find_installation(pure: false)
+  library_dir = python.get_install_dir() / 'llama' / '_native'
+  header_dir = library_dir / 'include'
+else
+  library_dir = get_option('libdir')
+  header_dir = get_option('includedir')
+endif
+
+exports = files('native/exports.map')
+export_args = host_machine.system() in ['darwin', 'windows'] ? [] : [
+  '-Wl,--version-script=' + meson.project_source_root() / 'native' / 'exports.map',
+]
+
 engine_library = shared_library(
   'llama-engine',
   capi_sources,
@@ -24,5 +39,21 @@ engine_library = shared_library(
   include_directories: public_includes,
   dependencies: core_dependency,
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: export_args,
+  link_depends: exports,
   soversion: 1,
+  install: true,
+  install_dir: library_dir,
 )
+engine_dependency = declare_dependency(include_directories: public_includes, link_with: engine_library)
+install_subdir('include', install_dir: header_dir, strip_directory: true, exclude_files: '.clang-format')
+
+if get_option('python')
+  add_languages('cython', native: false)
+  install_subdir('llama', install_dir: python.get_install_dir())
+  subdir('llama/_native')
+endif
+
+if get_option('native_tests')
+  subdir('tests/native')
+endif

@@ -1,0 +1,401 @@
+# The declarations of include/llama.h, which documents them.
+
+from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
+
+
+cdef extern from "llama.h" nogil:
+    ctypedef bint bool
+
+    const int LLAMA_ABI_VERSION
+    const uint32_t LLAMA_DEFAULT_SEED
+    const int32_t LLAMA_TOKEN_NULL
+
+    struct llama_model
+    struct llama_vocab
+    struct llama_context
+    struct llama_sampler
+    struct llama_gguf
+    struct llama_gguf_writer
+    struct llama_layout
+    struct llama_memory_i
+    ctypedef llama_memory_i *llama_memory_t
+    ctypedef int32_t llama_token
+    ctypedef int32_t llama_pos
+    ctypedef int32_t llama_seq_id
+
+    # Errors, logging and the library
+
+    enum llama_status:
+        LLAMA_STATUS_OK
+        LLAMA_STATUS_INVALID_ARGUMENT
+        LLAMA_STATUS_NOT_FOUND
+        LLAMA_STATUS_IO
+        LLAMA_STATUS_BAD_FORMAT
+        LLAMA_STATUS_UNSUPPORTED
+        LLAMA_STATUS_CONTEXT_FULL
+        LLAMA_STATUS_OUT_OF_MEMORY
+        LLAMA_STATUS_BACKEND
+        LLAMA_STATUS_ABORTED
+        LLAMA_STATUS_INTERNAL
+
+    const char *llama_last_error()
+    llama_status llama_last_status()
+    void llama_clear_error()
+
+    enum llama_log_level:
+        LLAMA_LOG_LEVEL_NONE
+        LLAMA_LOG_LEVEL_DEBUG
+        LLAMA_LOG_LEVEL_INFO
+        LLAMA_LOG_LEVEL_WARN
+        LLAMA_LOG_LEVEL_ERROR
+        LLAMA_LOG_LEVEL_CONT
+
+    ctypedef void (*llama_log_callback)(llama_log_level level, const char *text, void *user_data) noexcept
+    void llama_log_set(llama_log_callback log_callback, void *user_data)
+    void llama_log_get(llama_log_callback *log_callback, void **user_data)
+    void llama_backend_init()
+    void llama_backend_free()
+    const char *llama_version()
+    const char *llama_print_system_info()
+    int64_t llama_time_us()
+    size_t llama_max_parallel_sequences()
+    bool llama_supports_mmap()
+    bool llama_supports_gpu_offload()
+
+    # Weight types
+
+    enum llama_type:
+        LLAMA_TYPE_F32
+        LLAMA_TYPE_F16
+        LLAMA_TYPE_Q4_0
+        LLAMA_TYPE_Q4_1
+        LLAMA_TYPE_Q5_0
+        LLAMA_TYPE_Q5_1
+        LLAMA_TYPE_Q8_0
+        LLAMA_TYPE_Q4_K
+        LLAMA_TYPE_Q5_K
+        LLAMA_TYPE_Q6_K
+        LLAMA_TYPE_BF16
+        LLAMA_TYPE_MAX_ENUM
+
+    const char *llama_type_name(llama_type type)
+    int64_t llama_type_block_size(llama_type type)
+    size_t llama_type_size(llama_type type)
+    llama_status llama_type_decode(llama_type type, const void *src, float *dst, size_t count)
+    llama_status llama_type_encode(llama_type type, const float *src, void *dst, size_t count)
+
+    # Models
+
+    ctypedef bool (*llama_progress_callback)(float progress, void *user_data) noexcept
+
+    struct llama_model_params:
+        const char *device
+        llama_progress_callback progress_callback
+        void *progress_callback_user_data
+        int32_t n_gpu_layers
+        bool vocab_only
+        bool use_mmap
+        bool check_tensors
+        bool use_extra_bufts
+
+    llama_model_params llama_model_default_params()
+    llama_model *llama_model_load_from_file(const char *path_model, llama_model_params params)
+    void llama_model_free(llama_model *model)
+    const llama_vocab *llama_model_get_vocab(const llama_model *model)
+    const llama_gguf *llama_model_get_gguf(const llama_model *model)
+    int32_t llama_model_n_ctx_train(const llama_model *model)
+    int32_t llama_model_n_embd(const llama_model *model)
+    int32_t llama_model_n_layer(const llama_model *model)
+    int32_t llama_model_n_head(const llama_model *model)
+    int32_t llama_model_n_head_kv(const llama_model *model)
+    uint64_t llama_model_size(const llama_model *model)
+    uint64_t llama_model_n_params(const llama_model *model)
+    bool llama_model_has_encoder(const llama_model *model)
+    bool llama_model_has_decoder(const llama_model *model)
+    llama_token llama_model_decoder_start_token(const llama_model *model)
+    const char *llama_model_chat_template(const llama_model *model, const char *name)
+    int32_t llama_model_meta_count(const llama_model *model)
+    int32_t llama_model_meta_val_str(const llama_model *model, const char *key, char *buf, size_t buf_size)
+    int32_t llama_model_meta_key_by_index(const llama_model *model, int32_t i, char *buf, size_t buf_size)
+    int32_t llama_model_meta_val_str_by_index(const llama_model *model, int32_t i, char *buf, size_t buf_size)
+    int32_t llama_model_desc(const llama_model *model, char *buf, size_t buf_size)
+
+    # Vocabularies
+
+    enum llama_vocab_kind "llama_vocab_type":
+        LLAMA_VOCAB_TYPE_NONE
+        LLAMA_VOCAB_TYPE_SPM
+        LLAMA_VOCAB_TYPE_BPE
+
+    enum llama_token_attr:
+        LLAMA_TOKEN_ATTR_UNDEFINED
+        LLAMA_TOKEN_ATTR_UNKNOWN
+        LLAMA_TOKEN_ATTR_UNUSED
+        LLAMA_TOKEN_ATTR_NORMAL
+        LLAMA_TOKEN_ATTR_CONTROL
+        LLAMA_TOKEN_ATTR_USER_DEFINED
+        LLAMA_TOKEN_ATTR_BYTE
+        LLAMA_TOKEN_ATTR_NORMALIZED
+        LLAMA_TOKEN_ATTR_LSTRIP
+        LLAMA_TOKEN_ATTR_RSTRIP
+        LLAMA_TOKEN_ATTR_SINGLE_WORD
+
+    llama_vocab_kind llama_vocab_type(const llama_vocab *vocab)
+    int32_t llama_vocab_n_tokens(const llama_vocab *vocab)
+    const char *llama_vocab_get_text(const llama_vocab *vocab, llama_token token)
+    float llama_vocab_get_score(const llama_vocab *vocab, llama_token token)
+    llama_token_attr llama_vocab_get_attr(const llama_vocab *vocab, llama_token token)
+    bool llama_vocab_is_eog(const llama_vocab *vocab, llama_token token)
+    bool llama_vocab_is_control(const llama_vocab *vocab, llama_token token)
+    bool llama_vocab_get_add_bos(const llama_vocab *vocab)
+    bool llama_vocab_get_add_eos(const llama_vocab *vocab)
+    llama_token llama_vocab_bos(const llama_vocab *vocab)
+    llama_token llama_vocab_eos(const llama_vocab *vocab)
+    llama_token llama_vocab_eot(const llama_vocab *vocab)
+    llama_token llama_vocab_sep(const llama_vocab *vocab)
+    llama_token llama_vocab_nl(const llama_vocab *vocab)
+    llama_token llama_vocab_pad(const llama_vocab *vocab)
+    llama_token llama_vocab_unk(const llama_vocab *vocab)
+    int32_t llama_tokenize(const llama_vocab *vocab, const char *text, int32_t text_len, llama_token *tokens,
+                           int32_t n_tokens_max, bool add_special, bool parse_special)
+
+    ctypedef struct llama_text_span:
+        int32_t begin
+        int32_t end
+
+    int32_t llama_tokenize_spans(const llama_vocab *vocab, const char *text, int32_t text_len,
+                                 const llama_text_span *plain, int32_t n_plain, llama_token *tokens,
+                                 int32_t n_tokens_max, bool add_special)
+    int32_t llama_token_to_piece(const llama_vocab *vocab, llama_token token, char *buf, int32_t length,
+                                 int32_t lstrip, bool special)
+    int32_t llama_detokenize(const llama_vocab *vocab, const llama_token *tokens, int32_t n_tokens, char *text,
+                             int32_t text_len_max, bool remove_special, bool unparse_special)
+
+    # Contexts
+
+    ctypedef bool (*llama_abort_callback)(void *data) noexcept
+
+    enum llama_flash_attn_type:
+        LLAMA_FLASH_ATTN_TYPE_AUTO
+        LLAMA_FLASH_ATTN_TYPE_DISABLED
+        LLAMA_FLASH_ATTN_TYPE_ENABLED
+
+    struct llama_context_params:
+        uint32_t n_ctx
+        uint32_t n_batch
+        uint32_t n_ubatch
+        uint32_t n_seq_max
+        int32_t n_threads
+        int32_t n_threads_batch
+        llama_flash_attn_type flash_attn_type
+        float rope_freq_base
+        float rope_freq_scale
+        llama_type type_k
+        llama_type type_v
+        bool no_perf
+        bool kv_unified
+        llama_abort_callback abort_callback
+        void *abort_callback_data
+
+    llama_context_params llama_context_default_params()
+    llama_context *llama_init_from_model(llama_model *model, llama_context_params params)
+    void llama_free(llama_context *ctx)
+    const llama_model *llama_get_model(const llama_context *ctx)
+    uint32_t llama_n_ctx(const llama_context *ctx)
+    uint32_t llama_n_ctx_seq(const llama_context *ctx)
+    uint32_t llama_n_batch(const llama_context *ctx)
+    uint32_t llama_n_ubatch(const llama_context *ctx)
+    uint32_t llama_n_seq_max(const llama_context *ctx)
+    int32_t llama_n_threads(llama_context *ctx)
+    int32_t llama_n_threads_batch(llama_context *ctx)
+    void llama_set_n_threads(llama_context *ctx, int32_t n_threads, int32_t n_threads_batch)
+    void llama_set_abort_callback(llama_context *ctx, llama_abort_callback abort_callback, void *abort_callback_data)
+
+    ctypedef struct llama_batch:
+        int32_t n_tokens
+        llama_token *token
+        float *embd
+        llama_pos *pos
+        int32_t *n_seq_id
+        llama_seq_id **seq_id
+        int8_t *logits
+
+    llama_batch llama_batch_get_one(llama_token *tokens, int32_t n_tokens)
+    llama_batch llama_batch_init(int32_t n_tokens, int32_t embd, int32_t n_seq_max)
+    void llama_batch_free(llama_batch batch)
+    int32_t llama_decode(llama_context *ctx, llama_batch batch)
+    void llama_synchronize(llama_context *ctx)
+    float *llama_get_logits(llama_context *ctx)
+    float *llama_get_logits_ith(llama_context *ctx, int32_t i)
+
+    struct llama_perf_context_data:
+        double t_start_ms
+        double t_load_ms
+        double t_p_eval_ms
+        double t_eval_ms
+        int32_t n_p_eval
+        int32_t n_eval
+        int32_t n_reused
+
+    llama_perf_context_data llama_perf_context(const llama_context *ctx)
+    void llama_perf_context_print(const llama_context *ctx)
+    void llama_perf_context_reset(llama_context *ctx)
+
+    # A context's memory
+
+    llama_memory_t llama_get_memory(const llama_context *ctx)
+    void llama_memory_clear(llama_memory_t mem, bool data)
+    bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1)
+    void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_id seq_id_dst, llama_pos p0,
+                             llama_pos p1)
+    void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id)
+    llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id)
+    llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id)
+    bool llama_memory_can_shift(llama_memory_t mem)
+
+    # Samplers
+
+    ctypedef struct llama_token_data:
+        llama_token id
+        float logit
+        float p
+
+    ctypedef struct llama_token_data_array:
+        llama_token_data *data
+        size_t size
+        int64_t selected
+        bool sorted
+
+    ctypedef void *llama_sampler_context_t
+
+    struct llama_sampler_i:
+        const char *(*name)(const llama_sampler *smpl) noexcept
+        void (*accept)(llama_sampler *smpl, llama_token token) noexcept
+        void (*apply)(llama_sampler *smpl, llama_token_data_array *cur_p) noexcept
+        void (*reset)(llama_sampler *smpl) noexcept
+        llama_sampler *(*clone)(const llama_sampler *smpl) noexcept
+        void (*free)(llama_sampler *smpl) noexcept
+
+    struct llama_sampler:
+        llama_sampler_i *iface
+        llama_sampler_context_t ctx
+
+    ctypedef struct llama_sampler_chain_params:
+        bool no_perf
+
+    llama_sampler *llama_sampler_init(llama_sampler_i *iface, llama_sampler_context_t ctx)
+    const char *llama_sampler_name(const llama_sampler *smpl)
+    void llama_sampler_accept(llama_sampler *smpl, llama_token token)
+    void llama_sampler_apply(llama_sampler *smpl, llama_token_data_array *cur_p)
+    void llama_sampler_reset(llama_sampler *smpl)
+    llama_sampler *llama_sampler_clone(const llama_sampler *smpl)
+    void llama_sampler_free(llama_sampler *smpl)
+    llama_sampler_chain_params llama_sampler_chain_default_params()
+    llama_sampler *llama_sampler_chain_init(llama_sampler_chain_params params)
+    void llama_sampler_chain_add(llama_sampler *chain, llama_sampler *smpl)
+    llama_sampler *llama_sampler_chain_get(llama_sampler *chain, int32_t i)
+    int llama_sampler_chain_n(const llama_sampler *chain)
+    llama_sampler *llama_sampler_chain_remove(llama_sampler *chain, int32_t i)
+    llama_sampler *llama_sampler_init_greedy()
+    llama_sampler *llama_sampler_init_dist(uint32_t seed)
+    llama_sampler *llama_sampler_init_top_k(int32_t k)
+    llama_sampler *llama_sampler_init_top_p(float p, size_t min_keep)
+    llama_sampler *llama_sampler_init_min_p(float p, size_t min_keep)
+    llama_sampler *llama_sampler_init_temp(float t)
+    llama_sampler *llama_sampler_init_penalties(int32_t penalty_last_n, float penalty_repeat, float penalty_freq,
+                                                float penalty_present)
+    uint32_t llama_sampler_get_seed(const llama_sampler *smpl)
+    llama_token llama_sampler_sample(llama_sampler *smpl, llama_context *ctx, int32_t idx)
+    llama_token llama_sampler_sample_logits(llama_sampler *smpl, const float *logits, int32_t n_vocab)
+    llama_status llama_sampler_prime(llama_sampler *smpl, const llama_token *tokens, int32_t n_tokens)
+
+    struct llama_perf_sampler_data:
+        double t_sample_ms
+        int32_t n_sample
+
+    llama_perf_sampler_data llama_perf_sampler(const llama_sampler *chain)
+    void llama_perf_sampler_print(const llama_sampler *chain)
+    void llama_perf_sampler_reset(llama_sampler *chain)
+
+    # GGUF files
+
+    enum llama_gguf_type:
+        LLAMA_GGUF_TYPE_UINT8
+        LLAMA_GGUF_TYPE_INT8
+        LLAMA_GGUF_TYPE_UINT16
+        LLAMA_GGUF_TYPE_INT16
+        LLAMA_GGUF_TYPE_UINT32
+        LLAMA_GGUF_TYPE_INT32
+        LLAMA_GGUF_TYPE_FLOAT32
+        LLAMA_GGUF_TYPE_BOOL
+        LLAMA_GGUF_TYPE_STRING
+        LLAMA_GGUF_TYPE_UINT64
+        LLAMA_GGUF_TYPE_INT64
+        LLAMA_GGUF_TYPE_FLOAT64
+
+    ctypedef struct llama_string:
+        const char *data
+        size_t size
+
+    ctypedef struct llama_gguf_entry:
+        const char *key
+        llama_gguf_type type
+        bool is_array
+        size_t count
+        const void *data
+
+    ctypedef struct llama_gguf_tensor:
+        const char *name
+        llama_type type
+        int32_t n_dims
+        int64_t shape[4]
+        size_t size
+        const void *data
+
+    llama_gguf *llama_gguf_open(const char *path)
+    llama_gguf *llama_gguf_init()
+    void llama_gguf_free(llama_gguf *gguf)
+    int32_t llama_gguf_version(const llama_gguf *gguf)
+    int64_t llama_gguf_n_entries(const llama_gguf *gguf)
+    int64_t llama_gguf_n_tensors(const llama_gguf *gguf)
+    llama_status llama_gguf_get_entry(const llama_gguf *gguf, int64_t i, llama_gguf_entry *out)
+    llama_status llama_gguf_get_tensor(const llama_gguf *gguf, int64_t i, llama_gguf_tensor *out)
+    llama_status llama_gguf_set_entry(llama_gguf *gguf, const llama_gguf_entry *entry)
+    llama_status llama_gguf_add_tensor(llama_gguf *gguf, const llama_gguf_tensor *tensor)
+    llama_gguf_writer *llama_gguf_writer_open(const llama_gguf *gguf, const char *path)
+    llama_status llama_gguf_writer_write(llama_gguf_writer *writer, const void *data, size_t size)
+    llama_status llama_gguf_writer_finish(llama_gguf_writer *writer)
+    void llama_gguf_writer_free(llama_gguf_writer *writer)
+
+    # Architectures, for converters
+
+    const char *llama_architecture_for(const char *model_type)
+
+    enum llama_transform:
+        LLAMA_TRANSFORM_NONE
+        LLAMA_TRANSFORM_PAIR_ROTARY
+        LLAMA_TRANSFORM_FIRST_HALF
+        LLAMA_TRANSFORM_SECOND_HALF
+        LLAMA_TRANSFORM_ROPE_FACTORS
+
+    enum llama_quant_class:
+        LLAMA_QUANT_CLASS_EXACT
+        LLAMA_QUANT_CLASS_EMBEDDING
+        LLAMA_QUANT_CLASS_OUTPUT
+        LLAMA_QUANT_CLASS_ATTENTION
+        LLAMA_QUANT_CLASS_FEED_FORWARD
+
+    ctypedef struct llama_layout_tensor:
+        const char *name
+        const char *source
+        int32_t n_dims
+        int64_t shape[4]
+        llama_transform transform
+        int32_t group_rows
+        llama_quant_class quant_class
+        bool optional
+
+    llama_layout *llama_layout_init(const llama_gguf *metadata)
+    int64_t llama_layout_n_tensors(const llama_layout *layout)
+    llama_status llama_layout_get_tensor(const llama_layout *layout, int64_t i, llama_layout_tensor *out)
+    void llama_layout_free(llama_layout *layout)

@@ -1,0 +1,17 @@
+modules = ['errors']
+if import('fs').exists('gguf.pyx')
+  modules += 'gguf'
+endif
+
+foreach name : modules
+  python.extension_module(
+    name,
+    name + '.pyx',
+    cython_args: ['-3', '--include-dir', meson.project_source_root()],
+    dependencies: engine_dependency,
+    limited_api: '3.11',
+    install: true,
+    install_rpath: '$ORIGIN',
+    subdir: 'llama/_native',
+  )
+endforeach

@@ -1,0 +1,41 @@
+"""What can go wrong. A wrong argument is a plain ValueError or TypeError."""
+
+
+class LlamaError(Exception):
+    """The base of this package's errors."""
+
+
+class ModelNotFoundError(LlamaError, FileNotFoundError):
+    """No such file, folder or repository."""
+
+
+class ModelFormatError(LlamaError):
+    """A file is cut, corrupt, or not a model."""
+
+
+class UnsupportedModelError(ModelFormatError):
+    """A sound model needs something that this version lacks."""
+
+
+class FileAccessError(LlamaError, OSError):
+    """A file cannot be read or written."""
+
+
+class DownloadError(LlamaError):
+    """A model cannot be fetched."""
+
+
+class ContextFullError(LlamaError):
+    """The tokens do not fit in the context."""
+
+
+class OutOfMemoryError(LlamaError, MemoryError):
+    """An allocation has failed."""
+
+
+class BackendError(LlamaError):
+    """A device is absent or has failed."""
+
+
+class ClosedError(LlamaError):
+    """An object was used after its close()."""
