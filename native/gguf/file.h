@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -40,11 +41,17 @@ public:
     // Checks the name, type and shape, and works out the size.
     void add_tensor(TensorInfo tensor);
 
+    // What every tensor's offset is a multiple of.
+    size_t alignment() const;
+
     // Null unless the file was read.
     const std::shared_ptr<const MappedFile>& mapping() const { return mapping_; }
 
 private:
+    void locate_tensors(std::span<const uint64_t> offsets, size_t header_size);
+
     std::vector<TensorInfo> tensors_;
+    std::map<std::string, size_t, std::less<>> index_;
     std::shared_ptr<const MappedFile> mapping_;
 };
 

@@ -1,1 +1,9 @@
-core_sources += files()
+core_sources += files(
+  'file.cpp',
+  'format.cpp',
+  'identify.cpp',
+  'metadata.cpp',
+  'reader.cpp',
+  'staged_file.cpp',
+  'writer.cpp',
+)

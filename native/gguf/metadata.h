@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,9 @@ namespace llama::gguf {
 
 // The values are GGUF's own.
 enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
+
+// The bytes that one number takes. 0 for `string`, `array` and unknown ids.
+size_t size_of(ValueType type);
 
 // One key and its value: a scalar, or an array of scalars.
 struct Entry {
@@ -25,10 +29,22 @@ struct Entry {
     std::string to_text() const; // of a scalar
 };
 
+// Laid out as llama_string.
+struct StringView {
+    const char* data;
+    size_t size;
+};
+
 // A file's key-value pairs, in order. A getter returns nothing for an absent key, and throws Status::bad_format,
 // naming the key, for a value of the wrong kind.
 class Metadata {
 public:
+    Metadata() = default;
+    Metadata(const Metadata& other);
+    Metadata(Metadata&&) = default;
+    Metadata& operator=(const Metadata& other) { return *this = Metadata(other); }
+    Metadata& operator=(Metadata&&) = default;
+
     std::span<const Entry> entries() const { return entries_; }
     const Entry* find(std::string_view key) const;
     void set(Entry entry); // replaces any entry with its key
@@ -42,8 +58,13 @@ public:
     std::optional<std::vector<float>> reals(std::string_view key) const;
     const std::vector<std::string>* texts(std::string_view key) const;
 
+    // The strings of entries()[index], for callers in C.
+    std::span<const StringView> string_views(size_t index) const { return views_[index]; }
+
 private:
     std::vector<Entry> entries_;
+    std::vector<std::vector<StringView>> views_;
+    std::map<std::string, size_t, std::less<>> index_; // a tree: crafted keys could flood a hash table
 };
 
 } // namespace llama::gguf

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace llama::gguf {
+
+// A new file that appears under its name whole, or not at all.
+class StagedFile {
+public:
+    explicit StagedFile(std::string path);
+    ~StagedFile() { discard(); }
+    StagedFile(const StagedFile&) = delete;
+    StagedFile& operator=(const StagedFile&) = delete;
+
+    // If either fails, what was written is discarded and later calls are refused.
+    void append(std::span<const std::byte> bytes);
+    void commit();
+
+private:
+    void require_open() const;
+    [[noreturn]] void abandon(int error_code);
+    void discard() noexcept;
+
+    std::string path_; // as given, for messages
+    std::filesystem::path target_;
+    std::filesystem::path temporary_;
+    int descriptor_ = -1;
+    bool named_ = false; // whether temporary_ exists
+};
+
+} // namespace llama::gguf

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gguf/file.h"
+#include "gguf/staged_file.h"
+
+namespace llama::gguf {
+
+// Writes a version 3 file: the header at once, then its tensors' bytes as they come.
+class Writer {
+public:
+    Writer(const File& header, const std::string& path);
+
+    // The next bytes of the tensors, in order and without padding. A piece may span tensors.
+    void write(std::span<const std::byte> bytes);
+    // Puts the file under its name.
+    void finish();
+
+private:
+    void pad(size_t unpadded_size);
+
+    size_t alignment_;
+    std::vector<size_t> sizes_; // of the tensors that are not empty
+    size_t current_ = 0;        // an index into sizes_
+    size_t filled_ = 0;         // bytes of that tensor so far
+    size_t missing_ = 0;        // bytes of all tensors still to come
+    StagedFile file_;
+};
+
+} // namespace llama::gguf
