@@ -1,1 +1,154 @@
-#include "capi/boundary.h"
+#include <algorithm>
+
+#include "base/log.h"
+#include "capi/sampler_handle.h"
+#include "sampling/stages.h"
+
+using namespace llama;
+using namespace llama::capi;
+
+namespace {
+
+// Wraps the stage that `make` returns, which throws if its parameters are wrong.
+template <class Make>
+llama_sampler* new_sampler(Make&& make) {
+    return guard_pointer([&] { return Sampler::built_in(make()).release(); });
+}
+
+void check_token(llama_token token) {
+    if (token < 0) fail(Status::invalid_argument, "token id ", token, " is negative");
+}
+
+llama_perf_sampler_data perf_of(const llama_sampler* chain) {
+    const sampling::Chain::Counters& counters = Sampler::from(chain).chain().counters;
+    return {counters.apply_us / 1e3, static_cast<int32_t>(std::min<int64_t>(counters.accepted, INT32_MAX)), {}};
+}
+
+} // namespace
+
+llama_sampler* llama_sampler_init(llama_sampler_i* iface, llama_sampler_context_t ctx) {
+    return guard_pointer([&] { return Sampler::user_written(iface, ctx).release(); });
+}
+
+const char* llama_sampler_name(const llama_sampler* smpl) {
+    return guard_pointer([&] { return Sampler::from(smpl).name(); });
+}
+
+void llama_sampler_accept(llama_sampler* smpl, llama_token token) {
+    guard_status([&] {
+        check_token(token);
+        Sampler::from(smpl).accept(token);
+    });
+}
+
+void llama_sampler_apply(llama_sampler* smpl, llama_token_data_array* cur_p) {
+    const llama_status status = guard_status([&] { Sampler::from(smpl).apply_to(*not_null(cur_p, "cur_p")); });
+    if (status != LLAMA_STATUS_OK && cur_p) cur_p->selected = -1;
+}
+
+void llama_sampler_reset(llama_sampler* smpl) {
+    guard_status([&] { Sampler::from(smpl).reset(); });
+}
+
+llama_sampler* llama_sampler_clone(const llama_sampler* smpl) {
+    return guard_pointer([&] { return static_cast<Sampler*>(Sampler::from(smpl).clone().release()); });
+}
+
+void llama_sampler_free(llama_sampler* smpl) {
+    if (!smpl) return;
+    guard_status([&] {
+        Sampler& sampler = Sampler::from(smpl);
+        sampler.check_unowned();
+        delete &sampler;
+    });
+}
+
+llama_sampler_chain_params llama_sampler_chain_default_params(void) { return {.no_perf = true, .reserved = {}}; }
+
+llama_sampler* llama_sampler_chain_init(llama_sampler_chain_params params) {
+    return new_sampler([&] { return std::make_unique<sampling::Chain>(!params.no_perf); });
+}
+
+void llama_sampler_chain_add(llama_sampler* chain, llama_sampler* smpl) {
+    guard_status([&] { Sampler::from(chain).add_stage(Sampler::from(smpl)); });
+}
+
+llama_sampler* llama_sampler_chain_get(llama_sampler* chain, int32_t i) {
+    return guard_pointer([&]() -> llama_sampler* {
+        Sampler& sampler = Sampler::from(chain);
+        return i == -1 && sampler.as_chain() ? &sampler : &sampler.stage(i);
+    });
+}
+
+int llama_sampler_chain_n(const llama_sampler* chain) {
+    return guard(-1, [&] { return static_cast<int>(Sampler::from(chain).chain().size()); });
+}
+
+llama_sampler* llama_sampler_chain_remove(llama_sampler* chain, int32_t i) {
+    return guard_pointer([&] { return Sampler::from(chain).remove_stage(i); });
+}
+
+llama_sampler* llama_sampler_init_greedy(void) { return new_sampler(sampling::greedy); }
+
+llama_sampler* llama_sampler_init_dist(uint32_t seed) {
+    return new_sampler([&] { return sampling::dist(seed == LLAMA_DEFAULT_SEED ? std::nullopt : std::optional(seed)); });
+}
+
+llama_sampler* llama_sampler_init_top_k(int32_t k) {
+    return new_sampler([&] { return sampling::top_k(k); });
+}
+
+llama_sampler* llama_sampler_init_top_p(float p, size_t min_keep) {
+    return new_sampler([&] { return sampling::top_p(p, min_keep); });
+}
+
+llama_sampler* llama_sampler_init_min_p(float p, size_t min_keep) {
+    return new_sampler([&] { return sampling::min_p(p, min_keep); });
+}
+
+llama_sampler* llama_sampler_init_temp(float t) {
+    return new_sampler([&] { return sampling::temperature(t); });
+}
+
+llama_sampler* llama_sampler_init_penalties(int32_t penalty_last_n, float penalty_repeat, float penalty_freq,
+                                            float penalty_present) {
+    return new_sampler(
+        [&] { return sampling::penalties({penalty_last_n, penalty_repeat, penalty_freq, penalty_present}); });
+}
+
+uint32_t llama_sampler_get_seed(const llama_sampler* smpl) {
+    return guard<uint32_t>(LLAMA_DEFAULT_SEED, [&] { return Sampler::from(smpl).seed().value_or(LLAMA_DEFAULT_SEED); });
+}
+
+llama_token llama_sampler_sample_logits(llama_sampler* smpl, const float* logits, int32_t n_vocab) {
+    return guard(LLAMA_TOKEN_NULL, [&] {
+        if (n_vocab <= 0) fail(Status::invalid_argument, "n_vocab must be above 0, not ", n_vocab);
+        return Sampler::from(smpl).sample({not_null(logits, "logits"), static_cast<size_t>(n_vocab)});
+    });
+}
+
+llama_status llama_sampler_prime(llama_sampler* smpl, const llama_token* tokens, int32_t n_tokens) {
+    return guard_status([&] {
+        Sampler& sampler = Sampler::from(smpl);
+        if (n_tokens < 0) fail(Status::invalid_argument, "n_tokens must not be negative, and is ", n_tokens);
+        if (n_tokens == 0) return;
+        const std::span prompt(not_null(tokens, "tokens"), n_tokens);
+        std::ranges::for_each(prompt, check_token);
+        for (const llama_token token : prompt) sampler.prime(token);
+    });
+}
+
+llama_perf_sampler_data llama_perf_sampler(const llama_sampler* chain) {
+    return guard(llama_perf_sampler_data{}, [&] { return perf_of(chain); });
+}
+
+void llama_perf_sampler_print(const llama_sampler* chain) {
+    guard_status([&] {
+        const llama_perf_sampler_data perf = perf_of(chain);
+        report(concat("sampling: ", perf.t_sample_ms, " ms for ", perf.n_sample, " tokens"));
+    });
+}
+
+void llama_perf_sampler_reset(llama_sampler* chain) {
+    guard_status([&] { Sampler::from(chain).chain().counters = {}; });
+}

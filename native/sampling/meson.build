@@ -1,1 +1,11 @@
-core_sources += files()
+core_sources += files(
+  'candidates.cpp',
+  'chain.cpp',
+  'choose.cpp',
+  'logit_blocks.cpp',
+  'nucleus.cpp',
+  'penalties.cpp',
+  'random.cpp',
+  'reshape.cpp',
+)
+capi_sources += files('../capi/sampler_handle.cpp')

@@ -1,0 +1,18 @@
+#include "sampling/random.h"
+
+#include <random>
+
+namespace llama::sampling {
+
+void Random::reset() {
+    // Never the highest value, which the C API reads as no seed.
+    seed_ = fixed_seed_ ? *fixed_seed_ : std::random_device()() % UINT32_MAX;
+    go_to(0);
+}
+
+void Random::go_to(uint64_t step) {
+    step_ = step;
+    key_ = split_mix(split_mix(seed_, 0), step);
+}
+
+} // namespace llama::sampling
