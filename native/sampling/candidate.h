@@ -27,9 +27,6 @@ inline float higher(float a, float b) { return b > a ? b : a; }
 inline float without_nan(float logit) { return higher(impossible, logit); }
 
 // How far a logit is below the best. If that is infinite, its equals are at 0 and the rest infinitely far.
-inline float gap_below(float best, float logit) {
-    const float gap = best - logit;
-    return logit == best ? 0.0f : gap;
-}
+inline float gap_below(float best, float logit) { return higher(0, best - logit); }
 
 } // namespace llama::sampling

@@ -28,11 +28,16 @@ public:
     // Visits a block's candidates whose logit is `floor` or more, in order.
     template <class Visit>
     void scan_block(size_t i, float floor, Visit&& visit) const {
-        Token id = static_cast<Token>(i * block_size);
-        for (const float logit : block(i)) {
-            if (without_nan(logit) >= floor) visit(Candidate{id, without_nan(logit)});
-            ++id;
+        // Gathered without a branch, which would be mispredicted where about half pass.
+        const std::span<const float> logits = block(i);
+        uint32_t passed[block_size];
+        size_t count = 0;
+        for (uint32_t j = 0; j < logits.size(); ++j) {
+            passed[count] = j;
+            count += (logits[j] >= floor) | (floor == impossible);
         }
+        for (const uint32_t j : std::span(passed, count))
+            visit(Candidate{static_cast<Token>(i * block_size + j), without_nan(logits[j])});
     }
 
 private:

@@ -20,7 +20,9 @@ Histogram weigh_bands(const Candidates& candidates, const Weights& weights) {
     candidates.for_each_run([&](std::span<const float> logits) {
         float gaps[Candidates::run_size], shares[Candidates::run_size];
         int bands[Candidates::run_size];
-        for (size_t i = 0; i < logits.size(); ++i) gaps[i] = weights.gap(without_nan(logits[i]));
+        // One step a loop: joined, they compile to branches and do not vectorize.
+        for (size_t i = 0; i < logits.size(); ++i) gaps[i] = without_nan(logits[i]);
+        for (size_t i = 0; i < logits.size(); ++i) gaps[i] = weights.gap(gaps[i]);
         for (size_t i = 0; i < logits.size(); ++i) {
             shares[i] = weights.at_gap(gaps[i]);
             bands[i] = band_at(gaps[i]);
