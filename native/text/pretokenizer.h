@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string_view>
+
+namespace llama::text {
+
+struct Span {
+    size_t begin = 0;
+    size_t end = 0; // one past the last byte
+};
+
+// Cuts text into the words that merges never cross. Each rule cuts the pieces that the one before it left, into
+// its matches and the gaps between them.
+struct PreTokenizer {
+    // The first match at or after `from`, or an empty span at the end of the text.
+    using Rule = Span (*)(std::string_view text, size_t from);
+
+    // What else the family's name implies.
+    struct Habits {
+        bool whole_words = false; // a word that is a token is taken as it is, whatever the merges would make of it
+        bool add_bos = false;     // unless the file says otherwise
+    };
+
+    std::string_view name; // as in tokenizer.ggml.pre
+    std::array<Rule, 6> rules;
+    Habits habits{};
+
+    // Throws Status::unsupported for an unknown name.
+    static const PreTokenizer& named(std::string_view name);
+
+    template <class Visit>
+    void for_each_word(std::string_view text, Visit&& visit, size_t stage = 0) const {
+        if (stage == rules.size() || !rules[stage]) return visit(text);
+        for (size_t at = 0; at < text.size();) {
+            const auto [begin, end] = rules[stage](text, at);
+            if (begin > at) for_each_word(text.substr(at, begin - at), visit, stage + 1);
+            if (end > begin) for_each_word(text.substr(begin, end - begin), visit, stage + 1);
+            at = end;
+        }
+    }
+};
+
+} // namespace llama::text

@@ -1,0 +1,89 @@
+#include "text/special_tokens.h"
+
+#include <string_view>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace llama::text {
+namespace {
+
+// Many published files state only one of the tokens that their model stops with, and some mark the others as
+// ordinary. These names are never anything else.
+constexpr std::string_view turn_ends[] = {
+    "<|eot_id|>",         "<|im_end|>", "<|end|>",       "<end_of_turn>",  "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>",
+    "<end_of_utterance>", "<|EOT|>",    "<|endoftext|>", "<|end_of_text|>"};
+constexpr std::string_view message_ends[] = {"<|eom_id|>"};
+// These are ordinary text in some vocabularies, so they count only where they are marked as control tokens.
+constexpr std::string_view doubtful_ends[] = {"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"};
+
+Token checked_id(std::string_view key, int64_t id, const TokenTable& table) {
+    if (id < 0 || id >= table.size()) {
+        fail(Status::bad_format, key, " names token ", id, ", but there are ", table.size(), " tokens");
+    }
+    return static_cast<Token>(id);
+}
+
+Token read_id(const gguf::Metadata& metadata, std::string_view role, Token fallback, const TokenTable& table) {
+    const std::string key = concat("tokenizer.ggml.", role, "_token_id");
+    const auto id = metadata.integer(key);
+    if (!id) return fallback < table.size() ? fallback : no_token;
+    // Older files say "none" with -1, signed or not.
+    return *id == -1 || *id == UINT32_MAX ? no_token : checked_id(key, *id, table);
+}
+
+bool read_add(const gguf::Metadata& metadata, std::string_view role, bool fallback, Token token) {
+    const std::string key = concat("tokenizer.ggml.add_", role, "_token");
+    const auto add = metadata.flag(key);
+    if (add.value_or(false) && token == no_token) log(LogLevel::warning, key, " is set, but there is no such token");
+    return add.value_or(fallback) && token != no_token;
+}
+
+void mark_listed(const gguf::Metadata& metadata, std::string_view key, bool TokenTraits::* trait, TokenTable& table) {
+    if (const auto ids = metadata.integers(key)) {
+        for (const int64_t id : *ids) table.traits(checked_id(key, id, table)).*trait = true;
+    }
+}
+
+// Returns the first that the vocabulary has.
+Token mark_ends(std::span<const std::string_view> names, TokenTable& table) {
+    Token first = no_token;
+    for (const std::string_view name : names) {
+        const Token token = table.find(name);
+        if (token == no_token) continue;
+        table.traits(token).kind = TokenKind::control;
+        table.traits(token).ends_generation = true;
+        if (first == no_token) first = token;
+    }
+    return first;
+}
+
+} // namespace
+
+SpecialTokens read_special_tokens(const gguf::Metadata& metadata, const SpecialTokens& defaults, TokenTable& table) {
+    SpecialTokens special;
+    special.bos = read_id(metadata, "bos", defaults.bos, table);
+    special.eos = read_id(metadata, "eos", defaults.eos, table);
+    special.eot = read_id(metadata, "eot", mark_ends(turn_ends, table), table);
+    special.sep = read_id(metadata, "seperator", defaults.sep, table); // the format's spelling
+    special.pad = read_id(metadata, "padding", defaults.pad, table);
+    special.unknown = read_id(metadata, "unknown", defaults.unknown, table);
+    special.add_bos = read_add(metadata, "bos", defaults.add_bos, special.bos);
+    special.add_eos = read_add(metadata, "eos", defaults.add_eos, special.eos);
+
+    const Token eom = read_id(metadata, "eom", mark_ends(message_ends, table), table);
+    for (const Token token : {special.eos, special.eot, eom}) {
+        if (token != no_token) table.traits(token).ends_generation = true;
+    }
+    for (const std::string_view name : doubtful_ends) {
+        const Token token = table.find(name);
+        if (token != no_token && table.traits(token).kind == TokenKind::control)
+            table.traits(token).ends_generation = true;
+    }
+    mark_listed(metadata, "tokenizer.llama_engine.eog_token_ids", &TokenTraits::ends_generation, table);
+    mark_listed(metadata, "tokenizer.llama_engine.lstrip_token_ids", &TokenTraits::strips_left, table);
+    mark_listed(metadata, "tokenizer.llama_engine.rstrip_token_ids", &TokenTraits::strips_right, table);
+    return special;
+}
+
+} // namespace llama::text
