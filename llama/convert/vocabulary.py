@@ -1,0 +1,183 @@
+"""Turns a checkpoint's tokenizer files and chat templates into GGUF metadata."""
+
+import io
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from llama.convert.vocabulary_json import add_token, read_tokenizer_json
+from llama.convert.vocabulary_parts import Json, Kind, Token, Vocabulary, expect, member, objects, read_bytes, read_json
+from llama.convert.vocabulary_proto import read_tokenizer_model
+from llama.errors import ModelFormatError
+
+logger = logging.getLogger(__name__)
+
+# A role's name in transformers and in GGUF, which has its own spelling.
+ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding"}
+
+
+def read_vocabulary(folder: Path, n_vocab: int) -> dict[str, object]:
+    """Every `tokenizer.*` key of a checkpoint, with the tokens padded to the embedding's `n_vocab` rows."""
+    settings = read_json(folder / "tokenizer_config.json")
+    if "added_tokens_decoder" not in settings:  # Newer checkpoints keep everything in the one file.
+        settings |= read_json(folder / "special_tokens_map.json")
+    generation = read_json(folder / "generation_config.json")
+    config = read_json(folder / "config.json") | {key: value for key, value in generation.items() if value is not None}
+
+    vocabulary = _read_tokenizer(folder, settings)
+    _add_listed_tokens(vocabulary, folder, settings)
+    _assign_roles(vocabulary, settings, config)
+    tokens = _fit(vocabulary, n_vocab)
+
+    keys: dict[str, object] = {
+        "tokenizer.ggml.model": vocabulary.model,
+        "tokenizer.ggml.pre": vocabulary.pre,
+        "tokenizer.ggml.tokens": [token.text for token in tokens],
+        "tokenizer.ggml.token_type": np.array([token.kind for token in tokens], np.int32),
+        "tokenizer.ggml.add_bos_token": vocabulary.add_bos,
+        "tokenizer.ggml.add_eos_token": vocabulary.add_eos,
+        "tokenizer.ggml.add_space_prefix": vocabulary.add_space_prefix,
+    }
+    if vocabulary.merges is None:
+        keys["tokenizer.ggml.scores"] = np.array([token.score for token in tokens], np.float32)
+    else:
+        keys["tokenizer.ggml.merges"] = vocabulary.merges
+    for role, token_id in vocabulary.roles.items():
+        if 0 <= token_id < n_vocab:
+            keys[f"tokenizer.ggml.{ROLES[role]}_token_id"] = np.uint32(token_id)
+    return keys | _own_keys(vocabulary, tokens) | _template_keys(_read_templates(folder, settings))
+
+
+def _read_tokenizer(folder: Path, settings: Json) -> Vocabulary:
+    if (path := folder / "tokenizer.json").exists():
+        return read_tokenizer_json(path)
+    if not (path := folder / "tokenizer.model").exists():
+        raise ModelFormatError(f"{folder} has neither tokenizer.json nor tokenizer.model")
+    vocabulary = read_tokenizer_model(path)
+    # These settings count only where there is no tokenizer.json to say it.
+    vocabulary.add_bos = member(settings, "add_bos_token", "bos" in vocabulary.roles)
+    vocabulary.add_eos = member(settings, "add_eos_token", False)
+    vocabulary.add_space_prefix = member(settings, "add_prefix_space", vocabulary.add_space_prefix)
+    if vocabulary.add_space_prefix and not member(settings, "legacy", True):
+        vocabulary.prepend_scheme = "first"
+    return vocabulary
+
+
+def _add_listed_tokens(vocabulary: Vocabulary, folder: Path, settings: Json) -> None:
+    for text, token_id in read_json(folder / "added_tokens.json").items():
+        if expect(token_id, int, "an id in added_tokens.json") not in vocabulary.tokens:
+            add_token(vocabulary, token_id, {"content": text})
+    for key, entry in member(settings, "added_tokens_decoder", Json()).items():
+        if not key.isdecimal() or len(key) > 10:
+            raise ModelFormatError(f"tokenizer_config.json has an added token with the id {key!r}")
+        add_token(vocabulary, int(key), expect(entry, dict, "an added token in tokenizer_config.json"))
+
+
+def _assign_roles(vocabulary: Vocabulary, settings: Json, config: Json) -> None:
+    ids = {token.text: token_id for token_id, token in vocabulary.tokens.items() if token.text}
+    for role in ROLES:
+        if (name := _token_name(settings.get(f"{role}_token"))) in ids:
+            _reserve(vocabulary.tokens[ids[name]])
+            if role not in vocabulary.fixed_roles:
+                vocabulary.roles[role] = ids[name]
+        elif stated := _stated_ids(config, role):
+            vocabulary.roles.setdefault(role, stated[0])
+
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        listed = settings.get(key)
+        for entry in listed.values() if isinstance(listed, dict) else member(settings, key, list[object]()):
+            if (name := _token_name(entry)) in ids:
+                _reserve(vocabulary.tokens[ids[name]])
+
+    # The token that the settings end with must stop generation, even where another has taken its role.
+    stops = [*_stated_ids(config, "eos"), ids.get(_token_name(settings.get("eos_token")), -1)]
+    vocabulary.stops = sorted({token_id for token_id in stops if token_id >= 0} - {vocabulary.roles.get("eos")})
+
+
+def _token_name(entry: object) -> str:
+    name = entry.get("content") if isinstance(entry, dict) else entry
+    return "" if name is None else expect(name, str, "a special token's name")
+
+
+def _stated_ids(config: Json, role: str) -> list[int]:
+    key = f"{role}_token_id"
+    value = config.get(key)
+    listed = value if isinstance(value, list) else [] if value is None else [value]
+    return [expect(token_id, int, key) for token_id in listed]
+
+
+def _reserve(token: Token) -> None:
+    # A single character that is borrowed for padding must go on being text.
+    if token.kind in (Kind.NORMAL, Kind.USER_DEFINED) and len(token.text) > 1:
+        token.kind = Kind.CONTROL
+
+
+def _fit(vocabulary: Vocabulary, n_vocab: int) -> list[Token]:
+    """One token for each row of the embedding."""
+    if not vocabulary.tokens:
+        raise ModelFormatError("the tokenizer has no tokens")
+    added = {"bos": vocabulary.add_bos, "eos": vocabulary.add_eos}
+    for role, is_added in added.items():
+        if is_added and not 0 <= vocabulary.roles.get(role, -1) < n_vocab:
+            raise ModelFormatError(f"the tokenizer adds a {role.upper()} token that the model does not have")
+    for token_id, token in vocabulary.tokens.items():
+        if 0 <= token_id < n_vocab:
+            continue
+        problem = f"the token {token.text!r} has id {token_id}, but the model has {n_vocab} embeddings"
+        if token_id < 0 or token.kind not in (Kind.CONTROL, Kind.USER_DEFINED):
+            raise ModelFormatError(problem)
+        logger.warning("%s, so it is left out", problem)
+    return [vocabulary.tokens.get(row) or Token(f"[PAD{row}]", Kind.UNUSED) for row in range(n_vocab)]
+
+
+def _own_keys(vocabulary: Vocabulary, tokens: list[Token]) -> dict[str, object]:
+    """What the standard keys cannot say. Other engines pass over these."""
+    lists = {
+        "eog": [token_id for token_id in vocabulary.stops if token_id < len(tokens)],
+        "lstrip": [token_id for token_id, token in enumerate(tokens) if token.lstrip],
+        "rstrip": [token_id for token_id, token in enumerate(tokens) if token.rstrip],
+    }
+    keys: dict[str, object] = {
+        f"tokenizer.llama_engine.{name}_token_ids": np.array(ids, np.int32) for name, ids in lists.items() if ids
+    }
+    if vocabulary.prepend_scheme:
+        keys["tokenizer.llama_engine.prepend_scheme"] = vocabulary.prepend_scheme
+    return keys
+
+
+def _read_templates(folder: Path, settings: Json) -> dict[str, str]:
+    """Chat templates by name. Files of their own take the place of those in JSON."""
+    files = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    if (path := folder / "chat_template.jinja").exists():
+        files["default"] = path
+    if files:
+        return {name: _read_text(path) for name, path in files.items()}
+
+    source = settings if settings.get("chat_template") else read_json(folder / "chat_template.json")
+    stated = source.get("chat_template")
+    if isinstance(stated, list):
+        stated = {member(entry, "name", "default"): entry.get("template") for entry in objects(source, "chat_template")}
+    elif not isinstance(stated, dict):
+        stated = {"default": stated} if stated else {}
+    return {
+        expect(name, str, "a chat template's name"): expect(template, str, "a chat template")
+        for name, template in stated.items()
+    }
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise ModelFormatError(f"{path} is not UTF-8: {error}") from error
+
+
+def _template_keys(templates: dict[str, str]) -> dict[str, object]:
+    names = [name for name in templates if name != "default"]
+    keys: dict[str, object] = {f"tokenizer.chat_template.{name}": templates[name] for name in names}
+    if names:
+        keys["tokenizer.chat_templates"] = names
+    if "default" in templates:
+        keys["tokenizer.chat_template"] = templates["default"]
+    return keys

@@ -1,0 +1,94 @@
+"""What the readers of tokenizer files share: the tokens being gathered, and checked access to JSON."""
+
+import enum
+import json
+import re
+import reprlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from llama.errors import FileAccessError, ModelFormatError
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+MAX_FILE_BYTES = 256 << 20
+STORED_SPACE = "▁"
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell one, but UTF-8 cannot
+
+
+class Kind(enum.IntEnum):
+    """A token's type. SentencePiece and GGUF number them alike."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+@dataclass(slots=True)
+class Token:
+    text: str
+    kind: Kind = Kind.NORMAL
+    score: float = 0.0
+    lstrip: bool = False
+    rstrip: bool = False
+
+
+@dataclass
+class Vocabulary:
+    tokens: dict[int, Token]
+    model: str  # as in tokenizer.ggml.model
+    pre: str = "default"
+    merges: list[str] | None = None
+    add_space_prefix: bool = False
+    prepend_scheme: str | None = None
+    add_bos: bool = False
+    add_eos: bool = False
+    roles: dict[str, int] = field(default_factory=dict)  # "bos", "eos", ...
+    fixed_roles: frozenset[str] = frozenset()  # those that the post-processor fills, whatever the settings say
+    stops: list[int] = field(default_factory=list)  # ids other than EOS that end generation
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ModelFormatError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        data = path.read_bytes()
+    except OSError as error:
+        raise FileAccessError(f"cannot read {path}: {error.strerror}") from error
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelFormatError(f"{path} is a Git LFS pointer: run `git lfs pull` to fetch the file")
+    return data
+
+
+def read_json(path: Path) -> Json:
+    """The object in a file, or an empty one if there is no such file."""
+    if not path.exists():
+        return {}
+    try:
+        value = json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise ModelFormatError(f"{path} is not valid JSON: {error}") from error
+    return expect(value, dict, str(path))
+
+
+def expect(value: object, kind: type[T], what: str) -> T:
+    if type(value) is not kind:
+        raise ModelFormatError(f"{what} should be of type {kind.__name__}, not {reprlib.repr(value)}")
+    if kind is str and SURROGATE.search(str(value)):
+        raise ModelFormatError(f"{what} is not valid Unicode: {reprlib.repr(value)}")
+    return value
+
+
+def member(parent: Json, key: str, default: T) -> T:
+    """A member of the default's type. A null counts as absent."""
+    value = parent.get(key)
+    return default if value is None else expect(value, type(default), f"the tokenizer's {key!r}")
+
+
+def objects(parent: Json, key: str) -> list[Json]:
+    return [expect(item, dict, f"an entry of the tokenizer's {key!r}") for item in member(parent, key, list[object]())]
