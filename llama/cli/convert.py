@@ -1,0 +1,27 @@
+"""llama convert"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class WeightType(StrEnum):
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    Q8_0 = "q8_0"
+
+
+def convert(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A checkpoint folder, or org/repo on Hugging Face.")],
+    output: Annotated[Path, typer.Option("-o", "--output", "--outfile", help="The GGUF file to write.")],
+    weight_type: Annotated[
+        WeightType, typer.Option("--type", "--outtype", case_sensitive=False, help="How to store the weights.")
+    ] = WeightType.F16,
+) -> None:
+    """Convert a safetensors checkpoint to a GGUF file."""
+    import llama.convert
+
+    print(llama.convert.convert(source, output, weight_type.value))

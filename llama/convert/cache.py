@@ -1,0 +1,117 @@
+"""Keeps conversions, and remembers which file each Hub name stands for."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote as percent_encode
+
+from llama.convert.files import accessing
+from llama.convert.repository import Folder, Repository
+from llama.errors import ModelFormatError
+
+logger = logging.getLogger(__name__)
+
+# Raise this whenever the same checkpoint would convert to a different file.
+CONVERTER_VERSION = 1
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("LLAMA_ENGINE_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    variable, fallback = {
+        "win32": ("LOCALAPPDATA", "AppData/Local"),
+        "darwin": ("XDG_CACHE_HOME", "Library/Caches"),
+    }.get(sys.platform, ("XDG_CACHE_HOME", ".cache"))
+    base = Path(os.environ.get(variable, ""))
+    return (base if base.is_absolute() else Path.home() / fallback) / "llama-engine"
+
+
+def _hub_entry(repo_id: str) -> Path:
+    return cache_root() / "hub" / repo_id.lower().replace("/", "--")
+
+
+def _entry(repository: Repository) -> Path:
+    if not isinstance(repository, Folder):
+        return _hub_entry(repository.label)
+    digest = hashlib.sha256(os.fsencode(repository.path.resolve())).hexdigest()
+    return cache_root() / "folders" / f"{re.sub(r'[^A-Za-z0-9._-]', '_', repository.name)[:64]}-{digest[:16]}"
+
+
+def _record(repo_id: str, quant: str | None) -> Path:
+    return _hub_entry(repo_id) / f"{percent_encode(quant or 'default', safe='')}.json"
+
+
+def recall(repo_id: str, quant: str | None) -> Path | None:
+    """The file that this name resolved to before, if it is still there."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        record = json.loads(_record(repo_id, quant).read_bytes())
+        # A relative path lets the cache be moved; an absolute one replaces the folder.
+        path = _hub_entry(repo_id) / str(record["path"])
+        if record["converter"] in (None, CONVERTER_VERSION) and path.stat().st_size == record["size"]:
+            return path
+    return None
+
+
+def remember(repo_id: str, quant: str | None, path: Path) -> None:
+    record = _record(repo_id, quant)
+    is_conversion = path.parent == record.parent
+    staged = record.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        content = {
+            "path": path.name if is_conversion else str(path.absolute()),
+            "size": path.stat().st_size,
+            "converter": CONVERTER_VERSION if is_conversion else None,
+        }
+        record.parent.mkdir(parents=True, exist_ok=True)
+        staged.write_text(json.dumps(content), encoding="ascii")
+        staged.replace(record)
+    except OSError as error:
+        logger.warning("cannot record '%s' in the cache, so its next load will ask the Hub again: %s", repo_id, error)
+        with suppress(OSError):
+            staged.unlink()
+
+
+def converted(repository: Repository, weight_type: str, *, progress: bool) -> Path:
+    """The checkpoint's conversion, which is made now unless it was before."""
+    entry = _entry(repository)
+    path = entry / f"{weight_type}-{repository.revision()[:16]}-v{CONVERTER_VERSION}.gguf"
+    with accessing(entry, "use the cache (LLAMA_ENGINE_CACHE moves it) at"):
+        if _is_sound(path):
+            return path
+        from filelock import FileLock
+
+        from llama.convert.conversion import write_gguf
+
+        entry.mkdir(parents=True, exist_ok=True)
+        # A second process waits here, and then finds the work done.
+        with FileLock(entry / f"{weight_type}.lock"):
+            if not _is_sound(path):
+                write_gguf(repository, path, weight_type, progress=progress)
+                _remove_superseded(path, weight_type)
+    return path
+
+
+def _is_sound(path: Path) -> bool:
+    from llama._native.gguf import Header
+
+    if not path.exists():
+        return False
+    try:
+        Header(path)
+    except ModelFormatError:
+        return False
+    return True
+
+
+def _remove_superseded(path: Path, weight_type: str) -> None:
+    """Drops the conversions of earlier revisions. Another version's stay, as another installation may use them."""
+    for other in path.parent.glob(f"{weight_type}-*-v{CONVERTER_VERSION}.gguf"):
+        if other != path:
+            with suppress(OSError):
+                other.unlink()

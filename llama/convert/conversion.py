@@ -1,0 +1,92 @@
+"""Writes a checkpoint as a GGUF file, a slice of a tensor at a time."""
+
+import os
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llama._native.gguf import Header, Writer, encode
+from llama.convert.config import Config
+from llama.convert.files import quote
+from llama.convert.plan import Piece, PlannedTensor, plan_tensors
+from llama.convert.progress import byte_progress
+from llama.convert.quants import FILE_TYPES
+from llama.convert.repository import Repository
+from llama.convert.vocabulary import read_vocabulary
+from llama.convert.weights import list_tensors
+from llama.errors import ModelFormatError, UnsupportedModelError
+
+QUANTIZATION_VERSION = 2  # of GGUF's block formats
+MAX_THREADS = 8  # more would only wait for the disk
+
+
+def write_gguf(repository: Repository, output: Path, weight_type: str, *, progress: bool) -> None:
+    label = repository.label
+    # The settings are checked first, so that an unsupported model costs no large download.
+    config_path = repository.fetch("config.json")
+    config = Config(config_path, label)
+    header = Header()
+    for key, value in config.metadata.items():
+        header.set(key, value)
+    header.set("general.name", repository.name)
+    header.set("general.file_type", np.uint32(FILE_TYPES[weight_type]))
+    header.set("general.quantization_version", np.uint32(QUANTIZATION_VERSION))
+    try:
+        layout = header.layout()
+    except ModelFormatError as error:
+        raise type(error)(f"the config.json of '{label}' cannot be used: {error}") from error
+
+    inputs = [repository.fetch(name) for name in repository.settings_files()]
+    for key, value in read_vocabulary(config_path.parent, config.count("vocab_size")).items():
+        header.set(key, value)
+
+    weights = [repository.fetch(name) for name in repository.weight_files()]
+    _refuse_to_overwrite(output, inputs + weights)
+    plan = plan_tensors(layout, list_tensors(weights), config, weight_type, label)
+    for tensor in plan:
+        header.add_tensor(tensor.role.name, tensor.type, tensor.role.shape)
+
+    total = sum(tensor.size for tensor in header.tensors())
+    with (
+        Writer(header, output) as writer,
+        byte_progress(f"Converting {repository.name} to {weight_type}", total, shown=progress) as advance,
+        closing(_encode_in_order(plan, label)) as pieces,
+    ):
+        for data in pieces:
+            writer.write(data)
+            advance(data.size)
+
+
+def _refuse_to_overwrite(output: Path, inputs: list[Path]) -> None:
+    if os.path.exists(output) and any(output.samefile(path) for path in inputs):  # noqa: PTH110 (it never raises)
+        raise ValueError(f"the output '{output}' is one of the checkpoint's own files")
+
+
+def _encode_in_order(plan: list[PlannedTensor], label: str) -> Generator[NDArray[np.uint8], None, None]:
+    """Encodes on several threads, only a few pieces ahead of the writer."""
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    pending: deque[Future[NDArray[np.uint8]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for tensor in plan:
+            for piece in tensor.pieces():
+                pending.append(pool.submit(_encode, tensor, piece, label))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _encode(tensor: PlannedTensor, piece: Piece, label: str) -> NDArray[np.uint8]:
+    values = piece()
+    try:
+        return encode(tensor.type, values)
+    except ValueError as error:
+        subject = f"the tensor {quote(tensor.role.source or tensor.role.name)} of '{label}'"
+        if not np.isfinite(values).all():
+            raise ModelFormatError(f"{subject} holds {'NaN' if np.isnan(values).any() else 'infinity'}") from error
+        raise UnsupportedModelError(f"in {subject}, {error}: convert to BF16 or F32") from error

@@ -1,0 +1,64 @@
+"""Reads a checkpoint's small files, and words what goes wrong."""
+
+import json
+import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from llama.errors import FileAccessError, LlamaError, ModelFormatError, ModelNotFoundError
+
+MAX_JSON_BYTES = 100_000_000  # safetensors' own limit for a header
+
+_short = reprlib.Repr()
+_short.maxstring = 120
+
+
+def quote(value: object) -> str:
+    """A value from a file, made printable and short for a message."""
+    return _short.repr(value)
+
+
+def quote_some(names: Sequence[str], most: int = 3) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(quote, names[:most])) + rest
+
+
+@contextmanager
+def accessing(path: Path, action: str = "read") -> Iterator[None]:
+    """Turns the system's errors into this package's."""
+    try:
+        yield
+    except LlamaError:
+        raise
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError) and action == "read"
+        error_type = ModelNotFoundError if missing else FileAccessError
+        raise error_type(f"cannot {action} '{path}': {error.strerror or error}") from error
+
+
+def refuse_stand_in(path: Path, start: bytes) -> None:
+    """Raises if a file begins like something that a failed download leaves in its place."""
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start:
+        raise ModelFormatError(f"'{path}' is empty (0 bytes): download it again")
+    if text.startswith(b"version https://git-lfs"):
+        raise ModelFormatError(f"'{path}' is a Git LFS pointer, not the file itself: run `git lfs pull`")
+    if text.startswith((b"<!doctype html", b"<html")):
+        raise ModelFormatError(f"'{path}' is an HTML page: the download saved a web page instead of the file")
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    with accessing(path):
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ModelFormatError(f"'{path}' is over the limit of {MAX_JSON_BYTES} bytes")
+        raw = path.read_bytes()
+    refuse_stand_in(path, raw[:256])
+    try:
+        content = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise ModelFormatError(f"'{path}' is not valid JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise ModelFormatError(f"'{path}' does not hold a JSON object")
+    return content

@@ -1,0 +1,106 @@
+"""From whatever names a model to a GGUF file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from llama.convert import cache, quants
+from llama.convert.files import quote, quote_some
+from llama.convert.repository import Folder, Repository
+from llama.convert.source import parse_source
+from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelError
+
+
+def resolve_model(source: str | os.PathLike[str], *, progress: bool = True) -> Path:
+    """Returns a local GGUF file for a GGUF path, a folder, "org/repo" or "org/repo:QUANT".
+
+    A checkpoint is converted once, to Q8_0 unless the name ends in ":F16", ":BF16" or ":F32". A name that has been
+    resolved before needs no network. With `progress`, downloads and conversions report on stderr.
+    """
+    place, quant = parse_source(source)
+    if isinstance(place, Path):
+        return _choose(Folder(place), quant, progress=progress)[0] if place.is_dir() else place
+    if known := cache.recall(place, quant):
+        return known
+
+    with _open(place, progress=progress) as repository:
+        path, spellings = _choose(repository, quant, progress=progress)
+    for spelling in spellings:
+        cache.remember(place, spelling, path)
+    return path
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    type: str = "f16",  # noqa: A002 (as the command's flag)
+    *,
+    progress: bool = True,
+) -> Path:
+    """Writes a safetensors checkpoint, a folder or "org/repo", as a GGUF file and returns its path.
+
+    `type` is "f16", "bf16", "f32" or "q8_0". The output appears whole or not at all.
+    """
+    from llama.convert.conversion import write_gguf
+
+    weight_type = str(type).upper()
+    if weight_type not in quants.FILE_TYPES:
+        raise ValueError(f"cannot convert to {type!r}; the types are {', '.join(quants.FILE_TYPES).lower()}")
+    place, quant = parse_source(source)
+    if quant is not None:
+        raise ValueError(f"leave {quote(':' + quant)} off the source: a conversion takes its type separately")
+    if isinstance(place, Path) and not place.is_dir():
+        raise ModelFormatError(f"'{place}' is a file: name the folder that holds config.json and the safetensors files")
+
+    path = Path(output).expanduser()
+    with _open(place, progress=progress) as repository:
+        repository.require_checkpoint()
+        write_gguf(repository, path, weight_type, progress=progress)
+    return path
+
+
+@contextmanager
+def _open(place: Path | str, *, progress: bool) -> Iterator[Repository]:
+    if isinstance(place, Path):
+        yield Folder(place)
+        return
+    from llama.convert.hub import HubRepository
+
+    repository = HubRepository(place, progress=progress)
+    try:
+        yield repository
+    except ModelNotFoundError as error:
+        # Offline, what seems to be missing may only not have been downloaded.
+        if repository.outage:
+            raise repository.outage from error
+        raise
+
+
+def _choose(repository: Repository, quant: str | None, *, progress: bool) -> tuple[Path, set[str | None]]:
+    """The file for a quantization, and the ways of asking that lead to the same file."""
+    models = quants.model_files(repository.files)
+    convertible = repository.has_checkpoint()
+    if not models:
+        repository.require_checkpoint()
+    default = quants.matching(models, quants.DEFAULT_CONVERSION) if convertible else quants.preferred(models)
+    found = quants.matching(models, quant) if quant else default
+
+    if len(found) > 1:
+        raise ModelNotFoundError(
+            f"several files of '{repository.label}' fit; put one's name after a colon: {quote_some(found, 20)}"
+        )
+    if found:
+        if quants.is_split(found[0]):
+            raise UnsupportedModelError(f"{quote(found[0])} of '{repository.label}' is split, which is not supported")
+        spellings = {quant} if quant else {quants.quant_of(found[0])}
+        return repository.fetch(found[0]), spellings | ({None} if found == default else set())
+
+    weight_type = quant or quants.DEFAULT_CONVERSION
+    if convertible and weight_type in quants.FILE_TYPES:
+        path = cache.converted(repository, weight_type, progress=progress)
+        return path, {weight_type, None} if weight_type == quants.DEFAULT_CONVERSION else {weight_type}
+
+    offered = {quants.quant_of(file) or quote(file) for file in models} | set(quants.FILE_TYPES if convertible else ())
+    lack = f"has no {quote(quant)}" if quant else "has no usual default"
+    raise ModelNotFoundError(f"'{repository.label}' {lack}; after a colon, name one of: {', '.join(sorted(offered))}")

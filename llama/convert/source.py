@@ -1,0 +1,54 @@
+"""Tells a local path from the name of a repository."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from llama.convert.files import accessing
+from llama.convert.quants import normal_quant
+from llama.errors import ModelNotFoundError
+
+HUB_PREFIX = "hf://"
+REPO_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+FILE_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".json")
+
+
+class Source(NamedTuple):
+    place: Path | str  # a path that exists, or a repository's id
+    quant: str | None  # in capitals
+
+
+def parse_source(source: str | os.PathLike[str]) -> Source:
+    text = os.fspath(source)
+    if not isinstance(text, str):
+        raise TypeError(f"a model is named by a str or a path, not by {type(text).__name__}")
+    if not text:
+        raise ModelNotFoundError("the model's name is empty")
+    if text.startswith(HUB_PREFIX):
+        repo_id, _, quant = text.removeprefix(HUB_PREFIX).partition(":")
+        if not REPO_ID.fullmatch(repo_id):
+            raise ModelNotFoundError(f"{text!r} is not of the form {HUB_PREFIX}org/repo")
+        return Source(repo_id, normal_quant(quant) or None)
+
+    if path := _existing(text):
+        return Source(path, None)
+    place, _, quant = text.rpartition(":") if ":" in text else (text, "", "")
+    if place and (path := _existing(place)) and path.is_dir():
+        return Source(path, normal_quant(quant) or None)
+
+    # Whatever may be a mistyped path is not looked for on the Hub.
+    names_a_file = not quant and place.lower().endswith(FILE_SUFFIXES)
+    if not isinstance(source, str) or not REPO_ID.fullmatch(place) or names_a_file:
+        raise ModelNotFoundError(f"no such file or folder: {text!r}")
+    if (owner := Path(place).parent).is_dir():
+        raise ModelNotFoundError(
+            f"no such file or folder: {text!r} ('{owner}' is a folder here; for the repository, say {HUB_PREFIX}{text})"
+        )
+    return Source(place, normal_quant(quant) or None)
+
+
+def _existing(text: str) -> Path | None:
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for an unknown user)
+    with accessing(path):
+        return path if path.exists() else None
