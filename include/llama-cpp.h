@@ -1,0 +1,43 @@
+// Smart pointers for the handles of llama.h (C++11).
+#ifndef LLAMA_CPP_H
+#define LLAMA_CPP_H
+
+#ifndef __cplusplus
+#error "llama-cpp.h is for C++. From C, include llama.h."
+#endif
+
+#include <memory>
+
+#include "llama.h"
+
+struct llama_model_deleter {
+    void operator()(llama_model *handle) const noexcept { llama_model_free(handle); }
+};
+using llama_model_ptr = std::unique_ptr<llama_model, llama_model_deleter>;
+
+struct llama_context_deleter {
+    void operator()(llama_context *handle) const noexcept { llama_free(handle); }
+};
+using llama_context_ptr = std::unique_ptr<llama_context, llama_context_deleter>;
+
+struct llama_sampler_deleter {
+    void operator()(llama_sampler *handle) const noexcept { llama_sampler_free(handle); }
+};
+using llama_sampler_ptr = std::unique_ptr<llama_sampler, llama_sampler_deleter>;
+
+struct llama_gguf_deleter {
+    void operator()(llama_gguf *handle) const noexcept { llama_gguf_free(handle); }
+};
+using llama_gguf_ptr = std::unique_ptr<llama_gguf, llama_gguf_deleter>;
+
+struct llama_gguf_writer_deleter {
+    void operator()(llama_gguf_writer *handle) const noexcept { llama_gguf_writer_free(handle); }
+};
+using llama_gguf_writer_ptr = std::unique_ptr<llama_gguf_writer, llama_gguf_writer_deleter>;
+
+struct llama_layout_deleter {
+    void operator()(llama_layout *handle) const noexcept { llama_layout_free(handle); }
+};
+using llama_layout_ptr = std::unique_ptr<llama_layout, llama_layout_deleter>;
+
+#endif // LLAMA_CPP_H
