@@ -1,10 +1,10 @@
 """Reads tokenizer.json, the file of Hugging Face's `tokenizers`."""
 
 import re
-import reprlib
 from pathlib import Path
 
 from llama.convert import vocabulary_rules as rules
+from llama.convert.files import quote
 from llama.convert.vocabulary_parts import (
     STORED_SPACE,
     Json,
@@ -116,6 +116,6 @@ def _merges(model: Json) -> list[tuple[str, str]]:
                 merges.append((left, right))
             case _:
                 raise ModelFormatError(
-                    f"the merge {reprlib.repr(merge)} in tokenizer.json does not join two of its tokens into a third"
+                    f"the merge {quote(merge)} in tokenizer.json does not join two of its tokens into a third"
                 )
     return merges

@@ -1,19 +1,17 @@
 """What the readers of tokenizer files share: the tokens being gathered, and checked access to JSON."""
 
 import enum
-import json
 import re
-import reprlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llama.errors import FileAccessError, ModelFormatError
+from llama.convert.files import MAX_JSON_BYTES, accessing, quote, read_json_object, refuse_stand_in
+from llama.errors import ModelFormatError
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
-MAX_FILE_BYTES = 256 << 20
 STORED_SPACE = "▁"
 SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell one, but UTF-8 cannot
 
@@ -54,33 +52,24 @@ class Vocabulary:
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ModelFormatError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    with accessing(path):
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ModelFormatError(f"'{path}' is over the limit of {MAX_JSON_BYTES} bytes")
         data = path.read_bytes()
-    except OSError as error:
-        raise FileAccessError(f"cannot read {path}: {error.strerror}") from error
-    if data.startswith(b"version https://git-lfs"):
-        raise ModelFormatError(f"{path} is a Git LFS pointer: run `git lfs pull` to fetch the file")
+    refuse_stand_in(path, data[:256])
     return data
 
 
 def read_json(path: Path) -> Json:
     """The object in a file, or an empty one if there is no such file."""
-    if not path.exists():
-        return {}
-    try:
-        value = json.loads(read_bytes(path))
-    except (ValueError, RecursionError) as error:
-        raise ModelFormatError(f"{path} is not valid JSON: {error}") from error
-    return expect(value, dict, str(path))
+    return read_json_object(path) if path.exists() else {}
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
     if type(value) is not kind:
-        raise ModelFormatError(f"{what} should be of type {kind.__name__}, not {reprlib.repr(value)}")
+        raise ModelFormatError(f"{what} should be of type {kind.__name__}, not {quote(value)}")
     if kind is str and SURROGATE.search(str(value)):
-        raise ModelFormatError(f"{what} is not valid Unicode: {reprlib.repr(value)}")
+        raise ModelFormatError(f"{what} is not valid Unicode: {quote(value)}")
     return value
 
 
