@@ -49,8 +49,10 @@ void ByteBpe::read_merges(const gguf::Metadata& metadata) {
     const auto* merges = metadata.texts(key);
     if (!merges) fail(Status::bad_format, key, " is missing");
 
-    merges_.resize(slots_for(merges->size()));
+    std::vector<Slot> entries;
+    entries.reserve(merges->size());
     std::string joined;
+    Token merged = no_token;
     for (uint32_t rank = 0; rank < merges->size(); ++rank) {
         const std::string_view merge = (*merges)[rank];
         const auto refuse = [&](const auto&... why) {
@@ -65,9 +67,19 @@ void ByteBpe::read_merges(const gguf::Metadata& metadata) {
         const size_t gap = merge.find(' ', 1);
         if (gap == std::string_view::npos) refuse("is not two tokens with a space between");
         const std::string_view first = merge.substr(0, gap), second = merge.substr(gap + 1);
-        const Slot entry{token_for(first), token_for(second), token_for(joined.assign(first).append(second)), rank};
+        const Token left = token_for(first), right = token_for(second);
+        joined.assign(first).append(second);
+        // Training numbers tokens in the order of their merges, so this guess saves most cache misses.
+        const bool is_next = merged + 1 < table_.size() && table_.text(merged + 1) == joined;
+        merged = is_next ? merged + 1 : token_for(joined);
+        if (!table_.traits(merged).is_reserved()) entries.push_back({left, right, merged, rank});
+    }
+
+    // A loop of its own lets the misses of many entries overlap.
+    merges_.resize(slots_for(entries.size()));
+    for (const Slot& entry : entries) {
         Slot& slot = merges_[slot_of(entry.left, entry.right)];
-        if (slot.merged == no_token && !table_.traits(entry.merged).is_reserved()) slot = entry;
+        if (slot.merged == no_token) slot = entry;
     }
 }
 
