@@ -1,5 +1,7 @@
 """Run language models on your own machine."""
 
+from llama._native.library import version as _version
+from llama.context import Context
 from llama.errors import (
     BackendError,
     ClosedError,
@@ -12,16 +14,27 @@ from llama.errors import (
     OutOfMemoryError,
     UnsupportedModelError,
 )
+from llama.generation import Chunk, Completion, Usage
+from llama.model import Model
+from llama.sampler import Sampler
+
+__version__ = _version()
 
 __all__ = [
     "BackendError",
+    "Chunk",
     "ClosedError",
+    "Completion",
+    "Context",
     "ContextFullError",
     "DownloadError",
     "FileAccessError",
     "LlamaError",
+    "Model",
     "ModelFormatError",
     "ModelNotFoundError",
     "OutOfMemoryError",
+    "Sampler",
     "UnsupportedModelError",
+    "Usage",
 ]

@@ -1,4 +1,4 @@
-modules = ['errors']
+modules = ['calls', 'context', 'errors', 'library', 'model', 'sampler']
 if import('fs').exists('gguf.pyx')
   modules += 'gguf'
 endif
@@ -7,7 +7,7 @@ foreach name : modules
   python.extension_module(
     name,
     name + '.pyx',
-    cython_args: ['-3', '--include-dir', meson.project_source_root()],
+    cython_args: ['--include-dir', meson.project_source_root()],
     dependencies: engine_dependency,
     limited_api: '3.11',
     install: true,

@@ -1,0 +1,3 @@
+from llama.cli.app import main
+
+main()

@@ -1,0 +1,56 @@
+"""What the owners of handles share when they call the library."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.number cimport PyNumber_Index
+
+from llama._native.capi cimport bool
+
+from array import array
+from collections.abc import Mapping, Set
+
+
+cdef class SignalWatch:
+    """Runs signal handlers during a long call, and keeps what they raise until the call has returned."""
+
+    cdef int raise_if_interrupted(self) except -1:
+        error, self.error = self.error, None
+        if error is not None:
+            try:
+                raise error
+            finally:
+                error = None
+        return 0
+
+
+cdef bool is_interrupted(void *watch) noexcept nogil:
+    with gil:
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            (<SignalWatch>watch).error = error
+        return (<SignalWatch>watch).error is not None
+
+
+cdef void *address_of(object buffer) except? NULL:
+    """The start of a contiguous buffer, which the caller must keep alive and not resize."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE)
+    cdef void *address = view.buf
+    PyBuffer_Release(&view)
+    return address
+
+
+cpdef object token_array(object ids, int n_vocab):
+    """A checked copy of `ids`, laid out as the library takes them."""
+    if not isinstance(ids, list) and isinstance(ids, (str, bytes, bytearray, Set, Mapping)):
+        raise TypeError(f"expected a sequence of token ids, not {type(ids).__name__}")
+    tokens = array("i")
+    for item in ids:
+        if item is True or item is False:
+            raise TypeError("a token id must be an integer, not bool")
+        token = PyNumber_Index(item)
+        if not 0 <= token < n_vocab:
+            raise ValueError(f"token id {token} is out of range: the vocabulary has {n_vocab} tokens")
+        tokens.append(token)
+    return tokens

@@ -1,0 +1,206 @@
+"""The owner of a context. It records the tokens of each sequence, where no interrupt can fall between the two."""
+
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy
+
+from llama._native cimport capi
+from llama._native.calls cimport SignalWatch, address_of, is_interrupted, token_array
+from llama._native.errors cimport last_error
+from llama._native.model cimport ModelHandle
+
+import threading
+from array import array
+
+from llama.errors import ContextFullError
+
+
+cdef Py_ssize_t common_prefix(first, second) except -1:
+    cdef const capi.llama_token *a = <capi.llama_token *>address_of(first)
+    cdef const capi.llama_token *b = <capi.llama_token *>address_of(second)
+    cdef Py_ssize_t length = 0, limit = min(len(first), len(second))
+    while length < limit and a[length] == b[length]:
+        length += 1
+    return length
+
+
+cdef class ContextHandle:
+    """The context is freed with the last reference to this. Callers check sequence ids."""
+
+    cdef capi.llama_context *context
+    cdef capi.llama_memory_t memory
+    cdef SignalWatch watch
+    cdef list held  # An array of tokens for each sequence.
+    cdef bint decoding
+    cdef readonly ModelHandle model
+    cdef readonly object lock
+
+    def __cinit__(self, ModelHandle model not None, *, int n_ctx, int n_threads, int n_ubatch, int n_seq_max):
+        cdef capi.llama_context_params params = capi.llama_context_default_params()
+        params.n_ctx = n_ctx
+        params.n_threads = params.n_threads_batch = n_threads
+        params.n_batch = max(params.n_batch, <unsigned>n_ubatch)
+        params.n_ubatch = n_ubatch or params.n_ubatch
+        params.n_seq_max = n_seq_max
+        with nogil:
+            self.context = capi.llama_init_from_model(model.model, params)
+        if self.context == NULL:
+            raise last_error()
+        self.memory = capi.llama_get_memory(self.context)
+        self.model = model
+        self.watch = SignalWatch()
+        self.held = [array("i") for _ in range(n_seq_max)]
+        self.lock = threading.RLock()
+
+    def __dealloc__(self):
+        with nogil:
+            capi.llama_free(self.context)
+
+    @property
+    def n_ctx(self):
+        return capi.llama_n_ctx(self.context)
+
+    @property
+    def n_ubatch(self):
+        return capi.llama_n_ubatch(self.context)
+
+    @property
+    def n_seq_max(self):
+        return len(self.held)
+
+    @property
+    def n_threads(self):
+        return capi.llama_n_threads(self.context)
+
+    def tokens(self, int seq):
+        with self.lock:
+            return self.held[seq].tolist()
+
+    def reset(self):
+        with self.lock:
+            self.check_idle()
+            with nogil:
+                capi.llama_memory_clear(self.memory, False)
+            for tokens in self.held:
+                del tokens[:]
+
+    def truncate(self, int seq, int length):
+        with self.lock:
+            self.check_idle()
+            if length > len(self.held[seq]):
+                raise ValueError(f"cannot keep {length} tokens of sequence {seq}, which has {len(self.held[seq])}")
+            self.cut(seq, length)
+
+    def copy(self, int source, int target):
+        with self.lock:
+            self.check_idle()
+            tokens = self.held[source][:]
+            capi.llama_clear_error()
+            capi.llama_memory_seq_cp(self.memory, source, target, -1, -1)
+            if capi.llama_last_status() != capi.LLAMA_STATUS_OK:
+                raise last_error()
+            self.held[target] = tokens
+
+    def decode(self, dict batch, bint all_logits):
+        """Extends each sequence, or on failure none. Returns their logits, in order."""
+        runs = {seq: token_array(ids, self.model.n_vocab) for seq, ids in batch.items()}
+        with self.lock:
+            self.check_idle()
+            return self.extend(runs, all_logits)
+
+    def resume(self, tokens):
+        """Makes sequence 0 hold an array of checked tokens. Returns the last one's logits, and how many it had."""
+        with self.lock:
+            self.check_idle()
+            reused = min(common_prefix(self.held[0], tokens), len(tokens) - 1)
+            self.cut(0, reused)
+            return self.extend({0: tokens[reused:]}, False)[0], reused
+
+    cdef int check_idle(self) except -1:
+        # The lock keeps out other threads, but not a handler that this thread runs in the middle of llama_decode.
+        if self.decoding:
+            raise RuntimeError("a signal or log handler cannot use a context that is decoding")
+        return 0
+
+    cdef int cut(self, int seq, int length) except -1:
+        if not capi.llama_memory_seq_rm(self.memory, seq, length, -1):
+            raise last_error()
+        del self.held[seq][length:]
+        return 0
+
+    cdef list extend(self, dict runs, bint all_logits):
+        import numpy
+
+        cdef Py_ssize_t n_tokens = 0
+        for seq, tokens in runs.items():
+            if not tokens:
+                raise ValueError(f"there are no tokens to decode for sequence {seq}")
+            n_tokens += len(tokens)
+        if n_tokens > self.n_ctx:
+            raise ContextFullError(f"{n_tokens} tokens do not fit in a context of {self.n_ctx}")
+
+        cdef object n_vocab = self.model.n_vocab
+        shapes = [[len(tokens), n_vocab] if all_logits else [n_vocab] for tokens in runs.values()]
+        results = [numpy.empty(shape, numpy.float32) for shape in shapes]
+        cdef capi.llama_batch batch = capi.llama_batch_init(n_tokens, 0, 1)
+        if batch.token == NULL:
+            raise last_error()
+        try:
+            self.fill(&batch, runs, all_logits)
+            self.run(batch)
+            self.copy_logits(results)
+        except BaseException:
+            for seq in runs:
+                self.cut(seq, len(self.held[seq]))
+            raise
+        finally:
+            capi.llama_batch_free(batch)
+        for seq, tokens in runs.items():
+            self.held[seq].extend(tokens)
+        return results
+
+    cdef int fill(self, capi.llama_batch *batch, dict runs, bint all_logits) except -1:
+        cdef capi.llama_pos position
+        for seq, tokens in runs.items():
+            position = len(self.held[seq])
+            for token in tokens:
+                batch.token[batch.n_tokens] = token
+                batch.pos[batch.n_tokens] = position
+                batch.n_seq_id[batch.n_tokens] = 1
+                batch.seq_id[batch.n_tokens][0] = seq
+                batch.logits[batch.n_tokens] = all_logits
+                batch.n_tokens += 1
+                position += 1
+            batch.logits[batch.n_tokens - 1] = True
+        return 0
+
+    cdef int run(self, capi.llama_batch batch) except -1:
+        cdef int32_t status
+        # One token is soon done, and looking for signals would make it wait for the GIL.
+        cdef capi.llama_abort_callback callback = NULL
+        if batch.n_tokens > 1:
+            callback = is_interrupted
+        capi.llama_set_abort_callback(self.context, callback, <void *>self.watch)
+        self.decoding = True
+        with nogil:
+            status = capi.llama_decode(self.context, batch)
+        self.decoding = False
+        self.watch.raise_if_interrupted()
+        if status != 0:
+            raise last_error()
+        return 0
+
+    cdef int copy_logits(self, list results) except -1:
+        cdef const char *source = <const char *>capi.llama_get_logits(self.context)
+        cdef void *target
+        cdef size_t size
+        if source == NULL:
+            raise last_error()
+        for result in results:
+            target, size = address_of(result), result.nbytes
+            if result.ndim == 1:
+                memcpy(target, source, size)
+            else:
+                with nogil:
+                    memcpy(target, source, size)
+            source += size
+        return 0

@@ -1,0 +1,9 @@
+from llama._native cimport capi
+
+
+cdef class ModelHandle:
+    cdef capi.llama_model *model
+    cdef const capi.llama_vocab *vocab
+    cdef readonly int n_vocab
+
+    cdef capi.llama_token checked(self, token) except -1

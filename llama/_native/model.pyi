@@ -1,0 +1,31 @@
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex
+
+class ModelHandle:
+    n_vocab: int
+    n_ctx_train: int
+    n_embd: int
+    n_layer: int
+    n_params: int
+    n_bytes: int
+    chat_template: str | None
+    add_bos: bool
+    def __init__(
+        self,
+        path: bytes,
+        *,
+        device: bytes | None,
+        n_gpu_layers: int,
+        vocab_only: bool,
+        repack: bool,
+        use_mmap: bool,
+        check_tensors: bool,
+    ) -> None: ...
+    def metadata(self) -> dict[str, Any]: ...
+    def special_tokens(self) -> dict[str, int]: ...
+    def markers(self) -> list[str]: ...
+    def name(self, token: SupportsIndex) -> str: ...
+    def is_eog(self, token: SupportsIndex) -> bool: ...
+    def tokenize(self, text: bytes, add_special: bool, plain: Sequence[int] | None) -> list[int]: ...
+    def detokenize(self, ids: Iterable[SupportsIndex], special: bool) -> bytes: ...
+    def piece(self, token: SupportsIndex, special: bool = False) -> bytes: ...

@@ -1,0 +1,191 @@
+"""The owner of a model and its vocabulary."""
+
+from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t
+
+from llama._native cimport capi
+from llama._native.calls cimport SignalWatch, address_of, is_interrupted, token_array
+from llama._native.errors cimport check, last_error
+
+from array import array
+
+# The array module's code for each type of number in a GGUF file.
+cdef dict TYPE_CODES = {
+    capi.LLAMA_GGUF_TYPE_UINT8: "B", capi.LLAMA_GGUF_TYPE_INT8: "b",
+    capi.LLAMA_GGUF_TYPE_UINT16: "H", capi.LLAMA_GGUF_TYPE_INT16: "h",
+    capi.LLAMA_GGUF_TYPE_UINT32: "I", capi.LLAMA_GGUF_TYPE_INT32: "i",
+    capi.LLAMA_GGUF_TYPE_UINT64: "Q", capi.LLAMA_GGUF_TYPE_INT64: "q",
+    capi.LLAMA_GGUF_TYPE_FLOAT32: "f", capi.LLAMA_GGUF_TYPE_FLOAT64: "d",
+}
+
+
+cdef list values_of(const capi.llama_gguf_entry *entry):
+    cdef const capi.llama_string *strings = <const capi.llama_string *>entry.data
+    cdef const char *data = <const char *>entry.data
+    if entry.type == capi.LLAMA_GGUF_TYPE_STRING:
+        return [strings[i].data[:strings[i].size].decode("utf-8", "replace") for i in range(entry.count)]
+    if entry.type == capi.LLAMA_GGUF_TYPE_BOOL:
+        return [data[i] != 0 for i in range(entry.count)]
+    numbers = array(TYPE_CODES[entry.type])
+    numbers.frombytes(data[:entry.count * numbers.itemsize])
+    return numbers.tolist()
+
+
+cdef capi.bool keep_loading(float _progress, void *watch) noexcept nogil:
+    return not is_interrupted(watch)
+
+
+cdef int32_t length_of(items) except -1:
+    if len(items) > INT32_MAX:
+        raise ValueError(f"the input has a length of {len(items)}, and the limit is {INT32_MAX}")
+    return len(items)
+
+
+cdef bint has_fitted(int32_t count) except -1:
+    """Reads the result of a call that fills a buffer. If the buffer was too small, `-count` is the size it needs."""
+    if count == INT32_MIN:
+        raise last_error()
+    return count >= 0
+
+
+cdef class ModelHandle:
+    """The model is freed with the last reference to this, so it outlasts every call and context that uses it."""
+
+    def __cinit__(self, bytes path, *, bytes device, int n_gpu_layers, bint vocab_only, bint repack, bint use_mmap,
+                  bint check_tensors):
+        cdef SignalWatch watch = SignalWatch()
+        cdef const char *c_path = path
+        cdef capi.llama_model_params params = capi.llama_model_default_params()
+        if device is not None:
+            params.device = device
+        params.n_gpu_layers = n_gpu_layers
+        params.vocab_only = vocab_only
+        params.use_extra_bufts = repack
+        params.use_mmap = use_mmap
+        params.check_tensors = check_tensors
+        params.progress_callback = keep_loading
+        params.progress_callback_user_data = <void *>watch
+        with nogil:
+            self.model = capi.llama_model_load_from_file(c_path, params)
+        watch.raise_if_interrupted()
+        if self.model == NULL:
+            raise last_error()
+        self.vocab = capi.llama_model_get_vocab(self.model)
+        if self.vocab == NULL:
+            raise last_error()
+        self.n_vocab = capi.llama_vocab_n_tokens(self.vocab)
+
+    def __dealloc__(self):
+        with nogil:
+            capi.llama_model_free(self.model)
+
+    @property
+    def n_ctx_train(self):
+        return capi.llama_model_n_ctx_train(self.model)
+
+    @property
+    def n_embd(self):
+        return capi.llama_model_n_embd(self.model)
+
+    @property
+    def n_layer(self):
+        return capi.llama_model_n_layer(self.model)
+
+    @property
+    def n_params(self):
+        return capi.llama_model_n_params(self.model)
+
+    @property
+    def n_bytes(self):
+        return capi.llama_model_size(self.model)
+
+    @property
+    def chat_template(self):
+        cdef const char *source = capi.llama_model_chat_template(self.model, NULL)
+        return None if source == NULL else source.decode("utf-8", "replace")
+
+    def metadata(self):
+        cdef const capi.llama_gguf *gguf = capi.llama_model_get_gguf(self.model)
+        cdef capi.llama_gguf_entry entry
+        metadata = {}
+        for i in range(capi.llama_gguf_n_entries(gguf)):
+            check(capi.llama_gguf_get_entry(gguf, i, &entry))
+            values = values_of(&entry)
+            metadata[entry.key.decode("utf-8", "replace")] = values if entry.is_array else values[0]
+        return metadata
+
+    @property
+    def add_bos(self):
+        return capi.llama_vocab_get_add_bos(self.vocab)
+
+    def special_tokens(self):
+        """The id of each of "bos", "eos", "unk", "sep" and "pad" that the vocabulary has."""
+        tokens = {
+            "bos": capi.llama_vocab_bos(self.vocab),
+            "eos": capi.llama_vocab_eos(self.vocab),
+            "unk": capi.llama_vocab_unk(self.vocab),
+            "sep": capi.llama_vocab_sep(self.vocab),
+            "pad": capi.llama_vocab_pad(self.vocab),
+        }
+        return {role: token for role, token in tokens.items() if token != capi.LLAMA_TOKEN_NULL}
+
+    def markers(self):
+        """The names that are tokens with parse_special, and text without."""
+        cdef int special = capi.LLAMA_TOKEN_ATTR_CONTROL | capi.LLAMA_TOKEN_ATTR_UNKNOWN
+        return [self.name(i) for i in range(self.n_vocab) if capi.llama_vocab_get_attr(self.vocab, i) & special]
+
+    cdef capi.llama_token checked(self, token) except -1:
+        return token_array([token], self.n_vocab)[0]
+
+    def name(self, token):
+        return capi.llama_vocab_get_text(self.vocab, self.checked(token)).decode("utf-8", "replace")
+
+    def is_eog(self, token):
+        return capi.llama_vocab_is_eog(self.vocab, self.checked(token))
+
+    def tokenize(self, bytes text, bint add_special, plain):
+        """Markers stay text within `plain`, which has pairs of byte offsets, or everywhere if that is None."""
+        spans = array("i", plain or ())
+        cdef bint all_plain = plain is None
+        cdef const capi.llama_text_span *c_spans = <capi.llama_text_span *>address_of(spans)
+        cdef int32_t n_spans = len(spans) // 2
+        cdef const char *c_text = text
+        cdef int32_t length = length_of(text)
+        cdef int32_t count = -(min(length, INT32_MAX - 8) + 8)
+        cdef capi.llama_token *out
+        while True:
+            tokens = array("i", [0]) * -count
+            out = <capi.llama_token *>address_of(tokens)
+            with nogil:
+                if all_plain:
+                    count = capi.llama_tokenize(self.vocab, c_text, length, out, -count, add_special, False)
+                else:
+                    count = capi.llama_tokenize_spans(self.vocab, c_text, length, c_spans, n_spans, out, -count,
+                                                      add_special)
+            if has_fitted(count):
+                return tokens[:count].tolist()
+
+    def detokenize(self, ids, bint special):
+        tokens = token_array(ids, self.n_vocab)
+        cdef const capi.llama_token *c_tokens = <capi.llama_token *>address_of(tokens)
+        cdef int32_t length = length_of(tokens)
+        cdef int32_t count = -min(8 * len(tokens) + 8, INT32_MAX)
+        cdef char *out
+        while True:
+            text = bytearray(-count)
+            out = text
+            with nogil:
+                count = capi.llama_detokenize(self.vocab, c_tokens, length, out, -count, not special, special)
+            if has_fitted(count):
+                return out[:count]
+
+    def piece(self, token, bint special=False):
+        """A token's bytes as they are in the middle of a text."""
+        cdef capi.llama_token c_token = self.checked(token)
+        cdef int32_t count = -64
+        cdef char *out
+        while True:
+            text = bytearray(-count)
+            out = text
+            count = capi.llama_token_to_piece(self.vocab, c_token, out, -count, 0, special)
+            if has_fitted(count):
+                return out[:count]

@@ -1,0 +1,82 @@
+"""Finds the messages' own characters in a rendered prompt, whatever the template has done with them.
+
+A character that could begin a marker is swapped for a stand-in before rendering, and swapped back afterwards. One
+character replaces one, so a template that trims, slices or counts sees no difference.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+MAX_DEPTH = 64  # Of lists and mappings in a message.
+
+# Rare ideographs: like the "<" that they usually replace they are printable, and neither spaces nor cased.
+_STAND_INS = range(0x20000, 0x2A6D7)
+_ESCAPED_PAIR = re.compile(r"\\ud8[0-9a-f]{2}\\ud[0-9a-f]{3}")  # How JSON spells one in ASCII.
+
+
+def map_strings(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
+    """A copy of nested lists and mappings, with `change` applied to each string, keys included."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"the messages are nested more than {MAX_DEPTH} deep")
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {
+            map_strings(key, change, depth + 1): map_strings(item, change, depth + 1) for key, item in value.items()
+        }
+    if isinstance(value, (list, tuple)):
+        items = [map_strings(item, change, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if value is None or isinstance(value, (int, float)):
+        return value
+    raise TypeError(f"messages may hold strings, numbers, lists and mappings, but not {type(value).__name__}")
+
+
+class Mask:
+    """Stand-ins for the first characters of `markers`, chosen to be absent from `taken`."""
+
+    def __init__(self, markers: tuple[str, ...], taken: Iterable[str]) -> None:
+        self._markers = markers
+        self._longest = max(map(len, markers))
+        openers = sorted({marker[0] for marker in markers})
+        self._stand_ins = dict(zip(openers, _unused_characters(taken), strict=False))
+        self._opener = re.compile("|".join(map(re.escape, openers)))
+
+        self._originals = {stand_in: opener for opener, stand_in in self._stand_ins.items()}
+        self._originals |= {_escaped(stand_in): _escaped(opener) for stand_in, opener in self._originals.items()}
+        self._stand_in = re.compile(f"({'|'.join(map(re.escape, self._originals))})")
+
+    def hide_openers(self, text: str) -> str:
+        """Hide all that could begin a marker, however the template may cut and join the text."""
+        return text.translate(str.maketrans(self._stand_ins))
+
+    def hide_markers(self, text: str) -> str:
+        """Hide only whole markers, and the start of one at the very end."""
+        end = len(text.rstrip())
+
+        def hide(match: re.Match[str]) -> str:
+            start = match.start()
+            unfinished = end - start < self._longest and any(m.startswith(text[start:end]) for m in self._markers)
+            return self._stand_ins[match[0]] if unfinished or text.startswith(self._markers, start) else match[0]
+
+        return self._opener.sub(hide, text)
+
+    def reveal(self, text: str) -> tuple[str, list[int]]:
+        """The text with its characters back, and the byte offsets at which each of those begins and ends."""
+        parts = self._stand_in.split(text)
+        parts[1::2] = [self._originals[stand_in] for stand_in in parts[1::2]]
+        return "".join(parts), list(itertools.accumulate(len(part.encode()) for part in parts[:-1]))
+
+
+def _escaped(character: str) -> str:
+    return json.dumps(character)[1:-1]
+
+
+def _unused_characters(texts: Iterable[str]) -> Iterator[str]:
+    text = "".join(texts)
+    taken = set(text) | {json.loads(f'"{escape}"') for escape in _ESCAPED_PAIR.findall(text)}
+    yield from (character for character in map(chr, _STAND_INS) if character not in taken)
+    raise ValueError("the messages use every character that could stand in for a control token's name")

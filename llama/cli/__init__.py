@@ -1,0 +1,1 @@
+"""The `llama` command, one module a subcommand."""

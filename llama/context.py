@@ -1,0 +1,199 @@
+"""Running a model: its memory of the tokens so far, and generation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+from llama._arguments import flag, integer
+from llama._native.context import ContextHandle
+from llama._native.library import max_sequences
+from llama._owner import Owner
+from llama.errors import ContextFullError
+from llama.generation import Chunk, Completion, Request, join_chunks, tokenize_prompt
+from llama.model import Model, handle_of
+from llama.sampler import Sampler, fresh_chain
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from llama.chat.template import ChatTemplate
+
+
+class Context(Owner[ContextHandle]):
+    """The tokens that a model has seen, in one or more sequences. Calls from several threads take turns.
+
+    Args:
+        model: It stays in memory for as long as the context is open.
+        n_ctx: The tokens it can hold, over all sequences. Memory is taken as it fills. None: the model's own length.
+        n_threads: None: the cores that the process may use.
+        n_ubatch: The most tokens to compute at once. It changes speed and memory, never results.
+        n_seq_max: Sequences are numbered from 0 to one less than this.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        n_ctx: int | None = None,
+        n_threads: int | None = None,
+        *,
+        n_ubatch: int | None = None,
+        n_seq_max: int = 1,
+    ) -> None:
+        self._reference = ContextHandle(
+            handle_of(model),
+            n_ctx=0 if n_ctx is None else integer("n_ctx", n_ctx, 1),
+            n_threads=0 if n_threads is None else integer("n_threads", n_threads, 1),
+            n_ubatch=0 if n_ubatch is None else integer("n_ubatch", n_ubatch, 1),
+            n_seq_max=integer("n_seq_max", n_seq_max, 1, max_sequences()),
+        )
+        self._default_sampler = Sampler(model)
+
+    @property
+    def n_ctx(self) -> int:
+        return self._handle.n_ctx
+
+    @property
+    def n_threads(self) -> int:
+        return self._handle.n_threads
+
+    @property
+    def n_ubatch(self) -> int:
+        return self._handle.n_ubatch
+
+    @property
+    def n_seq_max(self) -> int:
+        return self._handle.n_seq_max
+
+    def decode(self, ids: Iterable[SupportsIndex], all_logits: bool = False, seq: int = 0) -> NDArray[np.float32]:
+        """Add tokens to a sequence: all of them or, if this raises, none.
+
+        Returns the logits after the last, float32[n_vocab], or with `all_logits` those after each,
+        float32[len(ids), n_vocab]. They are the caller's to keep.
+        """
+        return self._handle.decode({self._sequence(seq): ids}, flag("all_logits", all_logits))[0]
+
+    def decode_batch(
+        self, batch: Mapping[int, Iterable[SupportsIndex]], all_logits: bool = False
+    ) -> dict[int, NDArray[np.float32]]:
+        """Like decode(), for several sequences in one pass: takes {seq: ids} and returns {seq: logits}."""
+        if not isinstance(batch, Mapping):
+            raise TypeError(f"batch must map sequences to their token ids, and is a {type(batch).__name__}")
+        if not batch:
+            raise ValueError("the batch is empty")
+        runs = {self._sequence(seq): ids for seq, ids in batch.items()}
+        return dict(zip(runs, self._handle.decode(runs, flag("all_logits", all_logits)), strict=True))
+
+    def tokens(self, seq: int = 0) -> list[int]:
+        """The tokens that a sequence holds."""
+        return self._handle.tokens(self._sequence(seq))
+
+    def truncate(self, length: int, seq: int = 0) -> None:
+        """Keep only the first `length` tokens of a sequence."""
+        self._handle.truncate(self._sequence(seq), integer("length", length, 0))
+
+    def copy_sequence(self, source: int, target: int) -> None:
+        """Replace `target` with a copy of `source`. The two share their memory as far as they agree."""
+        self._handle.copy(self._sequence(source), self._sequence(target))
+
+    def reset(self) -> None:
+        """Empty every sequence."""
+        self._handle.reset()
+
+    def generate(
+        self,
+        prompt: str | Iterable[SupportsIndex],
+        sampler: Sampler | None = None,
+        *,
+        max_tokens: int | None = None,
+        stop: str | Iterable[str] | None = None,
+    ) -> Completion:
+        """Continue a prompt in sequence 0, reusing whatever start of it the sequence already holds.
+
+        Args:
+            prompt: The whole prompt: token ids, or text in which the names of control tokens are those tokens.
+            sampler: A fresh clone of it is used, so it is left as it is. None: `Sampler(model)`.
+            max_tokens: None: go on until the model stops or the context is full.
+            stop: Strings that end the text, and are left out of it.
+        """
+        with self._handle.lock:
+            return join_chunks(self.stream(prompt, sampler, max_tokens=max_tokens, stop=stop))
+
+    def stream(
+        self,
+        prompt: str | Iterable[SupportsIndex],
+        sampler: Sampler | None = None,
+        *,
+        max_tokens: int | None = None,
+        stop: str | Iterable[str] | None = None,
+    ) -> Iterator[Chunk]:
+        """Like generate(), a token at a time. To cancel, stop iterating."""
+        ids = tokenize_prompt(self._handle.model, prompt) if isinstance(prompt, str) else prompt
+        return self._run(self._request(ids, sampler, max_tokens, stop, is_reply=False))
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        sampler: Sampler | None = None,
+        *,
+        max_tokens: int | None = None,
+        stop: str | Iterable[str] | None = None,
+    ) -> Completion:
+        """Like generate(), for the assistant's reply to a whole conversation of {"role": ..., "content": ...}.
+
+        The model's own template lays the messages out. Whatever they say stays text, and is never a control token.
+        """
+        with self._handle.lock:
+            return join_chunks(self.stream_chat(messages, sampler, max_tokens=max_tokens, stop=stop))
+
+    def stream_chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        sampler: Sampler | None = None,
+        *,
+        max_tokens: int | None = None,
+        stop: str | Iterable[str] | None = None,
+    ) -> Iterator[Chunk]:
+        """Like chat(), a token at a time. To cancel, stop iterating."""
+        text, plain = self._template.render(messages)
+        ids = tokenize_prompt(self._handle.model, text, plain)
+        return self._run(self._request(ids, sampler, max_tokens, stop, is_reply=True))
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        from llama.chat.template import ChatTemplate
+
+        return ChatTemplate.of(self._handle.model)
+
+    def _sequence(self, seq: int) -> int:
+        return integer("seq", seq, 0, self._handle.n_seq_max - 1)
+
+    def _request(
+        self,
+        ids: Iterable[SupportsIndex],
+        sampler: Sampler | None,
+        max_tokens: int | None,
+        stop: str | Iterable[str] | None,
+        *,
+        is_reply: bool,
+    ) -> Request:
+        model = self._handle.model
+        chain = fresh_chain(self._default_sampler if sampler is None else sampler, model.n_vocab)
+        return Request(model, ids, chain, n_ctx=self.n_ctx, max_tokens=max_tokens, stop=stop, is_reply=is_reply)
+
+    def _run(self, request: Request) -> Iterator[Chunk]:
+        if request.tokens_left == 0:
+            yield request.finish("length")
+            return
+        # Each step names all of its tokens, so a stream stays right whatever the context does between its steps.
+        logits, request.n_cached = self._handle.resume(request.tokens)
+        while (chunk := request.step(logits)).finish_reason is None:
+            yield chunk
+            try:
+                logits, _ = self._handle.resume(request.tokens)
+            except ContextFullError:  # Other sequences have the rest of the room.
+                chunk = request.finish("length")
+                break
+        yield chunk

@@ -1,0 +1,139 @@
+"""A model's weights and vocabulary."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, SupportsIndex
+
+from llama._arguments import flag, integer
+from llama._native.model import ModelHandle
+from llama._owner import Owner
+
+
+class Model(Owner[ModelHandle]):
+    """A loaded model. Any number of threads and contexts may share it.
+
+    Args:
+        source: A GGUF file, a checkpoint folder, "org/repo" or "org/repo:QUANT". Checkpoints are converted once.
+        n_gpu_layers: The most layers to put on a GPU, if there is one. "auto" or -1: as many as fit.
+        device: "cpu", or "reference" for the scalar oracle. None picks the fastest; an absent one is an error.
+        vocab_only: Load no weights, to tokenize or to read metadata.
+        repack: Lay the weights out for speed, if they fit in memory. The results are the same bits either way.
+        use_mmap: If false, always copy the weights into memory.
+        check_tensors: Refuse weights that are not finite.
+        progress: Show the progress of a download or a conversion on stderr.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        n_gpu_layers: int | Literal["auto"] = "auto",
+        device: str | None = None,
+        vocab_only: bool = False,
+        repack: bool = True,
+        use_mmap: bool = True,
+        check_tensors: bool = False,
+        progress: bool = True,
+    ) -> None:
+        from llama.convert import resolve_model
+
+        # Mistakes are found before what may be a long download.
+        options: dict[str, Any] = {
+            "device": _device_name(device),
+            "n_gpu_layers": -1 if n_gpu_layers == "auto" else integer("n_gpu_layers", n_gpu_layers, -1),
+            "vocab_only": flag("vocab_only", vocab_only),
+            "repack": flag("repack", repack),
+            "use_mmap": flag("use_mmap", use_mmap),
+            "check_tensors": flag("check_tensors", check_tensors),
+        }
+        if "\0" in os.fsdecode(source):
+            raise ValueError("the model's name holds a NUL character")
+        self._path: Path = resolve_model(source, progress=flag("progress", progress))
+        self._reference = ModelHandle(os.fsencode(self._path), **options)
+
+    def __repr__(self) -> str:
+        return f"<llama.Model {str(self._path)!r}{', closed' if self.closed else ''}>"
+
+    @property
+    def path(self) -> Path:
+        """The GGUF file that was loaded."""
+        return self._path
+
+    @property
+    def n_vocab(self) -> int:
+        return self._handle.n_vocab
+
+    @property
+    def n_ctx_train(self) -> int:
+        """The context length that the model was trained for."""
+        return self._handle.n_ctx_train
+
+    @property
+    def n_embd(self) -> int:
+        return self._handle.n_embd
+
+    @property
+    def n_layer(self) -> int:
+        return self._handle.n_layer
+
+    @property
+    def n_params(self) -> int:
+        return self._handle.n_params
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the weights."""
+        return self._handle.n_bytes
+
+    @property
+    def chat_template(self) -> str | None:
+        """The Jinja source of the model's chat template."""
+        return self._handle.chat_template
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The file's keys. Values are numbers, booleans, strings, and lists of those."""
+        _ = self._handle
+        return self._metadata
+
+    @cached_property
+    def _metadata(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._handle.metadata())
+
+    def tokenize(self, text: str, add_special: bool = True, parse_special: bool = False) -> list[int]:
+        """Turn text into token ids.
+
+        `add_special` adds BOS and EOS if the model wants them. `parse_special` reads the names of control tokens,
+        such as "<|im_end|>", as those tokens and not as text.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a str, not {type(text).__name__}")
+        plain = () if flag("parse_special", parse_special) else None
+        return self._handle.tokenize(text.encode(), flag("add_special", add_special), plain)
+
+    def detokenize(self, ids: Iterable[SupportsIndex], *, special: bool = False) -> str:
+        """Turn token ids into text, with U+FFFD for bytes that are not UTF-8. `special` names the control tokens."""
+        return self._handle.detokenize(ids, flag("special", special)).decode(errors="replace")
+
+    def is_eog(self, token: SupportsIndex) -> bool:
+        """Whether the token ends generation."""
+        return self._handle.is_eog(token)
+
+
+def handle_of(model: object) -> ModelHandle:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a llama.Model, not {type(model).__name__}")
+    return model._handle
+
+
+def _device_name(device: object) -> bytes | None:
+    if device is None:
+        return None
+    if not isinstance(device, str):
+        raise TypeError(f"device must be a str or None, not {type(device).__name__}")
+    if "\0" in device:
+        raise ValueError("the device's name holds a NUL character")
+    return device.encode()

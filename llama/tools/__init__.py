@@ -1,0 +1,1 @@
+"""Measurements and other jobs that the command line offers."""

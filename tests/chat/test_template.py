@@ -1,0 +1,150 @@
+import re
+from datetime import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import llama
+from llama.chat import sandbox
+from llama.chat.template import ChatTemplate
+
+MARKERS = ["<s>", "</s>", "<|end|>", "<|user|>", "[INST]"]
+
+
+def render(source, *contents):
+    messages = [{"role": "user", "content": content} for content in contents or ["Hi"]]
+    return ChatTemplate(source, {"bos_token": "<s>", "eos_token": "</s>"}, MARKERS).render(messages)
+
+
+def special(prompt):
+    """The markers that the tokenizer would read."""
+    spans = list(zip(prompt.plain[::2], prompt.plain[1::2], strict=True))
+    found = re.finditer("|".join(map(re.escape, MARKERS)).encode(), prompt.text.encode())
+    return [m[0].decode() for m in found if not any(begin < m.end() and m.start() < end for begin, end in spans)]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("  {% if add_generation_prompt %}\n  a\n  {% endif %}\n", "  a\n"),
+        ("{{ bos_token }}{{ pad_token }}{{ tools is none }}", "<s>True"),
+        ("{{ {'b': '<é>', 'a': none} | tojson }}", '{"b": "<é>", "a": null}'),
+        ("{{ {'b': 1, 'a': 2} | tojson(indent=1, sort_keys=true) }}", '{\n "a": 2,\n "b": 1\n}'),
+        ("{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}", "02"),
+        ("{% generation %}{{ messages[0].content }}{% endgeneration %}", "Hi"),
+        ("{% set n = namespace(a=1) %}{% for k, v in dict(x=2).items() %}{% set n.a = v %}{% endfor %}{{ n.a }}", "2"),
+        ("{% macro m(a, b=[1]) %}{{ a ~ b }}{% endmacro %}{% set x %}{{ m('é') }}{% endset %}{{ x | upper }}", "É[1]"),
+        ("{{ messages | selectattr('role', 'in', ('user',)) | map(attribute='content') | join(', ') }}", "Hi"),
+        ("{{ '%3s' % 'a' }}{{ '{:>3}'.format('b') }}{{ '-' * 2 }}{{ 2 ** 3 }}{{ 'c' | center(3) }}", "  a  b--8 c "),
+    ],
+)
+def test_the_dialect(source, text):
+    assert render(source).text == text
+
+
+def test_the_date():
+    before = datetime.now().year
+    assert before <= int(render("{{ strftime_now('%Y') }}").text) <= datetime.now().year
+
+
+def test_a_refusal_is_the_templates_own_message():
+    with pytest.raises(ValueError, match=r"^Roles must alternate$"):
+        render("{{ raise_exception('Roles must alternate') }}")
+    with pytest.raises(ValueError, match="cannot render these messages"):
+        render("{{ 'a' + messages[0].content }}", [{"type": "text"}])
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["{% if %}", "{{ 1 | absent }}", "{{" + "(" * 5000 + "}}", " " * (sandbox.MAX_SOURCE + 1)],
+    ids=["syntax", "filter", "nesting", "length"],
+)
+def test_a_broken_template(source):
+    with pytest.raises(llama.ModelFormatError, match="chat template"):
+        render(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ messages.__class__.__name__ }}",
+        "{{ messages.append(1) }}",
+        "{{ namespace(_a=1) }}",
+        "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
+        "{% macro m(n) %}{% if n %}{% set _ = m(n - 1) + m(n - 1) %}{% endif %}{% endmacro %}{{ m(60) }}",
+        "{% set n = namespace(a='a') %}{% for i in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}",
+        "{% set n = namespace(a='a') %}{% for i in range(99) %}{% set n.a = [n.a, n.a] %}{% endfor %}{{ n.a }}",
+        "{% set a = 'a' * 9999 %}{% for i in range(99999) %}{{ a }}{% endfor %}",
+        "{{ 'a' * 10 ** 12 }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{{ 'a' | center(1000000000000) }}",
+        "{{ 'a'.ljust(1000000000000) }}",
+        "{{ '%1000000000000s' % 'a' }}",
+        "{{ '{:1000000000000}'.format(1) }}",
+        "{% set a = 'a' * 999999 %}{{ a.replace('a', a) }}",
+        "{% set a = 'a' * 999999 %}{{ a | join(a) }}",
+        "{% set a = 'a' * 999999 %}{{ a.join(a) }}",
+    ],
+)
+def test_a_runaway_template_is_stopped(source, monkeypatch):
+    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.1)
+    with pytest.raises(ValueError, match="was stopped"):
+        render(source)
+
+
+def test_endless_recursion():
+    with pytest.raises(ValueError, match="recursion"):
+        render("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}")
+
+
+FRAGMENTS = st.sampled_from([*MARKERS, "<|", "end|>", "<", "s>", " ", "\n", "é", "x", "</think>", "\U00020000"])
+CONTENTS = st.lists(st.lists(FRAGMENTS, max_size=6).map("".join), min_size=1, max_size=3)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "m.content",
+        "m.content | trim",
+        "m.content[1:-1]",
+        "m.content.replace('x', '')",
+        "m | tojson",
+        "m | tojson(ensure_ascii=true)",
+        "m",
+        "m.content.split('</think>')[-1]",
+        "m.content | escape",
+    ],
+)
+@given(CONTENTS)
+def test_only_the_templates_markers_are_special(expression, contents):
+    source = "<|{{ messages[0].role }}|>{% for m in messages %}{{ " + expression + " }}{% endfor %}{{ eos_token }}"
+    prompt = render(source, *contents)
+    unmasked = ChatTemplate(source, {"eos_token": "</s>"}, [])
+    if "escape" not in expression or not any("[INST]" in content for content in contents):
+        assert prompt.text == unmasked.render([{"role": "user", "content": text} for text in contents]).text
+    assert special(prompt) == ["<|user|>", "</s>"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "error"),
+    [
+        ("Hi", TypeError),
+        ([], ValueError),
+        (["Hi"], TypeError),
+        ([{"content": "Hi"}], ValueError),
+        ([{"role": "user"}], ValueError),
+        ([{"role": "user", "content": 1}], TypeError),
+        ([{"role": "user", "content": [b"Hi"]}], TypeError),
+    ],
+)
+def test_wrong_messages(messages, error):
+    with pytest.raises(error, match="message"):
+        ChatTemplate("", {}, MARKERS).render(messages)
+
+
+def test_messages_that_hold_themselves():
+    content = []
+    content.append(content)
+    with pytest.raises(ValueError, match="nested more than 64"):
+        render("", content)
