@@ -1,7 +1,4 @@
-modules = ['calls', 'context', 'errors', 'library', 'model', 'sampler']
-if import('fs').exists('gguf.pyx')
-  modules += 'gguf'
-endif
+modules = ['calls', 'context', 'errors', 'gguf', 'library', 'model', 'sampler']
 
 foreach name : modules
   python.extension_module(

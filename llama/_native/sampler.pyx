@@ -6,11 +6,12 @@ from llama._native.errors cimport check, last_error
 
 
 cdef class SamplerHandle:
+    """A chain, which starts empty."""
+
     cdef capi.llama_sampler *chain
     cdef readonly int n_vocab
 
     def __init__(self, int n_vocab):
-        """An empty chain."""
         cdef capi.llama_sampler_chain_params params = capi.llama_sampler_chain_default_params()
         params.no_perf = True
         self.own(capi.llama_sampler_chain_init(params), n_vocab)

@@ -12,6 +12,8 @@ import llama
 from llama.cli.bench import bench
 from llama.cli.cli import cli
 from llama.cli.config import config
+from llama.cli.convert import convert
+from llama.cli.inspect import inspect
 from llama.cli.streams import note
 from llama.cli.tokenize import tokenize
 
@@ -21,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (cli, tokenize, bench, config):
+for command in (cli, convert, inspect, tokenize, bench, config):
     app.command()(command)
 
 

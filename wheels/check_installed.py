@@ -1,0 +1,64 @@
+"""Checks an installed wheel. Usage: python check_installed.py WHEEL MODEL, in a scratch folder."""
+
+import importlib
+import importlib.metadata
+import pkgutil
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import llama
+
+COMMAND = Path(sys.executable).with_name("llama")
+PROGRAM = "#include <llama.h>\n#include <stdio.h>\nint main(void) { return puts(llama_version()) < 0; }\n"
+
+
+def output(*command):
+    return subprocess.check_output(command, text=True, errors="replace")
+
+
+def check_contents(wheel):
+    assert "-cp311-abi3-" in wheel.name, wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert {"llama/py.typed", "llama/_native/include/llama.h", "llama/_native/include/llama-cpp.h"} <= set(names)
+    strays = [name for name in names if name.endswith((".pyx", ".pxd", ".pyc", ".a", "meson.build"))]
+    assert not strays, strays
+
+
+def check_python(model):
+    assert Path(llama.__file__).is_relative_to(sys.prefix), llama.__file__
+    assert llama.__version__ == importlib.metadata.version("llama-engine")
+    for module in pkgutil.walk_packages(llama.__path__, "llama."):
+        if module.name != "llama.__main__":
+            importlib.import_module(module.name)
+    reply = output(COMMAND, "cli", "-m", model, "-p", "Hi", "-n", "4", "--temp", "0")
+    assert reply.endswith("\n"), reply
+    assert output(COMMAND, "tokenize", "-m", model, "-p", "Hi", "--ids") == "[72, 105]\n"
+
+
+def check_c():
+    Path("version.c").write_text(PROGRAM)
+    output("cc", "version.c", "-o", "version", *shlex.split(output(COMMAND, "config", "--cflags", "--libs")))
+    assert output("./version").strip() == llama.__version__
+
+
+def check_exports():
+    library = Path(llama.__file__).parent / "_native" / "libllama-engine.so.1"
+    symbols = [line.split()[-1] for line in output("nm", "--dynamic", "--defined-only", library).splitlines()]
+    symbols.remove("LLAMA_ENGINE_1")
+    assert "llama_decode@@LLAMA_ENGINE_1" in symbols
+    strays = [name for name in symbols if not (name.startswith("llama_") and name.endswith("@@LLAMA_ENGINE_1"))]
+    assert not strays, strays
+    assert "python" not in output("readelf", "--dynamic", library).partition("(SONAME)")[0]
+
+
+if __name__ == "__main__":
+    check_contents(Path(sys.argv[1]))
+    check_python(sys.argv[2])
+    check_c()
+    if sys.platform == "linux":
+        check_exports()
+    print("The wheel is sound.")
