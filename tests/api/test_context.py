@@ -43,7 +43,9 @@ def test_defaults_and_options(tiny):
 
 
 @pytest.mark.parametrize("name", ["n_ctx", "n_threads", "n_ubatch", "n_seq_max"])
-@pytest.mark.parametrize(("value", "error"), [(0, ValueError), (2**32 + 1, ValueError), (1.0, TypeError), (True, TypeError)])
+@pytest.mark.parametrize(
+    ("value", "error"), [(0, ValueError), (2**32 + 1, ValueError), (1.0, TypeError), (True, TypeError)]
+)
 def test_wrong_options(tiny, name, value, error):
     with pytest.raises(error, match=name):
         llama.Context(tiny, **{name: value})
@@ -57,7 +59,9 @@ def test_logits_are_the_callers_to_keep(tiny, context):
     assert np.array_equal(steps, rows)
 
 
-@pytest.mark.parametrize("ids", [tuple(IDS), np.array(IDS), np.array(IDS, np.uint8), np.repeat(IDS, 2).astype(">i4")[::2]])
+@pytest.mark.parametrize(
+    "ids", [tuple(IDS), np.array(IDS), np.array(IDS, np.uint8), np.repeat(IDS, 2).astype(">i4")[::2]]
+)
 def test_ids_of_any_integer_type(tiny, context, ids):
     assert np.array_equal(context.decode(ids), alone(tiny, IDS))
 

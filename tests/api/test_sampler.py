@@ -17,7 +17,9 @@ def draws(sampler, logits=FLAT, count=20):
 
 def test_seeds(tiny):
     assert draws(llama.Sampler(tiny)) != draws(llama.Sampler(tiny))
-    assert draws(llama.Sampler(tiny, seed=1)) == draws(llama.Sampler(tiny, seed=1)) != draws(llama.Sampler(tiny, seed=0))
+    assert (
+        draws(llama.Sampler(tiny, seed=1)) == draws(llama.Sampler(tiny, seed=1)) != draws(llama.Sampler(tiny, seed=0))
+    )
 
 
 def test_clone_and_reset(tiny):

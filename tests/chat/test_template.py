@@ -31,7 +31,7 @@ def special(prompt):
         ("{{ bos_token }}{{ pad_token }}{{ tools is none }}", "<s>True"),
         ("{{ {'b': '<é>', 'a': none} | tojson }}", '{"b": "<é>", "a": null}'),
         ("{{ {'b': 1, 'a': 2} | tojson(indent=1, sort_keys=true) }}", '{\n "a": 2,\n "b": 1\n}'),
-        ("{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}", "02"),
+        ("{% for i in range(9) %}{{ i }}{% if i < 2 %}{% continue %}{% endif %}{% break %}{% endfor %}", "012"),
         ("{% generation %}{{ messages[0].content }}{% endgeneration %}", "Hi"),
         ("{% set n = namespace(a=1) %}{% for k, v in dict(x=2).items() %}{% set n.a = v %}{% endfor %}{{ n.a }}", "2"),
         ("{% macro m(a, b=[1]) %}{{ a ~ b }}{% endmacro %}{% set x %}{{ m('é') }}{% endset %}{{ x | upper }}", "É[1]"),

@@ -74,7 +74,9 @@ def test_tokenize(tiny_path):
 
 
 def test_bench(tiny_path):
-    report = json.loads(output("bench", "-m", tiny_path, "-p", "4,8", "-n", 2, "-d", "0,16", "-t", 1, "-r", 3, "--json"))
+    report = json.loads(
+        output("bench", "-m", tiny_path, "-p", "4,8", "-n", 2, "-d", "0,16", "-t", 1, "-r", 3, "--json")
+    )
     assert [row["test"] for row in report["results"]] == ["pp4", "pp8", "tg2", "pp4 @ d16", "pp8 @ d16", "tg2 @ d16"]
     for row in report["results"]:
         assert sorted(row["samples"]) == [row["min"], row["median"], row["max"]]

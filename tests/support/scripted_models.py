@@ -14,8 +14,17 @@ SPACE, SPACE_A = 256, 257  # In SENTENCEPIECE, which has the same ids for bytes 
 SENTENCEPIECE = {
     "tokenizer.ggml.model": "llama",
     "tokenizer.ggml.pre": "default",
-    "tokenizer.ggml.tokens": [*(f"<0x{byte:02X}>" for byte in range(256)), "▁", "▁a", "<s>", "<|im_start|>", "<|im_end|>"],
-    "tokenizer.ggml.token_type": [int(gguf.TokenType[kind]) for kind in ["BYTE"] * 256 + ["NORMAL"] * 2 + ["CONTROL"] * 3],
+    "tokenizer.ggml.tokens": [
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+        "▁",
+        "▁a",
+        "<s>",
+        "<|im_start|>",
+        "<|im_end|>",
+    ],
+    "tokenizer.ggml.token_type": [
+        int(gguf.TokenType[kind]) for kind in ["BYTE"] * 256 + ["NORMAL"] * 2 + ["CONTROL"] * 3
+    ],
     "tokenizer.ggml.scores": [0.0] * N_VOCAB,
     "tokenizer.ggml.unknown_token_id": BOS,
     "tokenizer.ggml.add_space_prefix": True,
