@@ -1,5 +1,6 @@
 """A model's weights and vocabulary."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -8,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, Literal, SupportsIndex
 
 from llama._arguments import flag, integer
+from llama._native.library import has_gpu
 from llama._native.model import ModelHandle
 from llama._owner import Owner
 
@@ -53,6 +55,8 @@ class Model(Owner[ModelHandle]):
             raise ValueError("the model's name holds a NUL character")
         self._path: Path = resolve_model(source, progress=flag("progress", progress))
         self._reference = ModelHandle(os.fsencode(self._path), **options)
+        if options["n_gpu_layers"] > 0 and device is None and not has_gpu():
+            logging.getLogger("llama").warning("there is no GPU to put layers on, so the model runs on the CPU")
 
     def __repr__(self) -> str:
         return f"<llama.Model {str(self._path)!r}{', closed' if self.closed else ''}>"

@@ -35,6 +35,10 @@ def system_info():
     return capi.llama_print_system_info().decode()
 
 
+def has_gpu():
+    return capi.llama_supports_gpu_offload()
+
+
 def max_sequences():
     return capi.llama_max_parallel_sequences()
 

@@ -85,6 +85,13 @@ def test_wrong_options(tiny_path, options, error):
         llama.Model(tiny_path, **options)
 
 
+def test_layers_for_an_absent_gpu_are_reported(tiny_path, caplog):
+    llama.Model(tiny_path)
+    assert not caplog.records
+    llama.Model(tiny_path, n_gpu_layers=99)
+    assert "no GPU" in caplog.text
+
+
 def test_bad_files(tiny_path, tmp_path):
     with pytest.raises(llama.ModelNotFoundError, match="absent"):
         llama.Model(tmp_path / "absent.gguf")
