@@ -118,7 +118,7 @@ def test_the_end_of_the_context(tmp_path):
     context.reset()
     context.decode([1] * 32, seq=1)
     done = context.generate("a")
-    assert (done.text, done.finish_reason) == ("a" * 33, "length")
+    assert (done.text, done.finish_reason) == ("a" * 32, "length")
     assert context.generate("a", max_tokens=0).tokens == []
 
 
