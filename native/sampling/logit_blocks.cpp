@@ -1,5 +1,6 @@
 #include "sampling/logit_blocks.h"
 
+#include <array>
 #include <numeric>
 
 namespace llama::sampling {
@@ -25,6 +26,19 @@ float peak_of(std::span<const float> block) {
 }
 
 } // namespace
+
+uint32_t LogitBlocks::mask_at_least(std::span<const float> logits, float floor) {
+    // A table, because baseline x86-64 cannot shift each lane by its own amount.
+    static constexpr auto bits = [] {
+        std::array<uint32_t, mask_size> table{};
+        for (size_t i = 0; i < mask_size; ++i) table[i] = uint32_t{1} << i;
+        return table;
+    }();
+    if (floor == impossible) return UINT32_MAX >> (mask_size - logits.size()); // NaNs too
+    uint32_t mask = 0;
+    for (size_t i = 0; i < logits.size(); ++i) mask |= bits[i] & -static_cast<uint32_t>(logits[i] >= floor);
+    return mask;
+}
 
 void LogitBlocks::borrow(std::span<const float> logits) {
     blocks_.resize((logits.size() + block_size - 1) / block_size);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -28,19 +29,21 @@ public:
     // Visits a block's candidates whose logit is `floor` or more, in order.
     template <class Visit>
     void scan_block(size_t i, float floor, Visit&& visit) const {
-        // Gathered without a branch, which would be mispredicted where about half pass.
         const std::span<const float> logits = block(i);
-        uint32_t passed[block_size];
-        size_t count = 0;
-        for (uint32_t j = 0; j < logits.size(); ++j) {
-            passed[count] = j;
-            count += (logits[j] >= floor) | (floor == impossible);
+        for (size_t first = 0; first < logits.size(); first += mask_size) {
+            const std::span<const float> part = logits.subspan(first, std::min(mask_size, logits.size() - first));
+            for (uint32_t mask = mask_at_least(part, floor); mask != 0; mask &= mask - 1) {
+                const size_t j = first + std::countr_zero(mask);
+                visit(Candidate{static_cast<Token>(i * block_size + j), without_nan(logits[j])});
+            }
         }
-        for (const uint32_t j : std::span(passed, count))
-            visit(Candidate{static_cast<Token>(i * block_size + j), without_nan(logits[j])});
     }
 
 private:
+    // A bit for each of up to 32 logits. Comparing them all at once spares a branch on each.
+    static constexpr size_t mask_size = 32;
+    static uint32_t mask_at_least(std::span<const float> logits, float floor);
+
     size_t size_ = 0;
     std::vector<const float*> blocks_; // into the borrowed logits or into edited_
     std::vector<float> edited_;
