@@ -34,6 +34,9 @@ KEYS: dict[str, tuple[str, type[np.uint32 | np.float32]]] = {
     "logit_scale": ("logits_scaling", np.float32),
 }
 
+# These size tables that are built before the weights can confirm them.
+LIMITS = {"vocab_size": 2**22, "num_hidden_layers": 2**12, "head_dim": 2**16}
+
 # What transformers assumes where config.json is silent. None is worked out from other settings.
 _LLAMA: dict[str, object] = {
     "vocab_size": 32000,
@@ -100,8 +103,9 @@ class Config:
         value = self._settings[name]
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        if type(value) is not int or not 0 < value < 2**31:
-            self._reject(name, value, "a positive integer below 2^31")
+        limit = LIMITS.get(name, 2**31 - 1)
+        if type(value) is not int or not 0 < value <= limit:
+            self._reject(name, value, f"an integer from 1 to {limit}")
         return value
 
     def flag(self, name: str) -> bool:
@@ -162,8 +166,6 @@ class Config:
             for name in ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
         )
         head_dim = self.count("head_dim")
-        if head_dim > 2**16:
-            self._reject("head_dim", head_dim, f"at most {2**16}")
         if high < low:
             self._reject("high_freq_factor", high, "at least low_freq_factor")
         frequencies = self._real(self._rope, "rope_theta") ** -(np.arange(0, head_dim, 2) / head_dim)

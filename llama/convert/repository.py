@@ -18,7 +18,6 @@ SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
-BPE_FILES = ("vocab.json", "merges.txt")  # tokenizer.json holds both
 TEMPLATE_FOLDER = "additional_chat_templates/"
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
@@ -55,9 +54,7 @@ class Repository(ABC):
 
     def settings_files(self) -> list[str]:
         """What a conversion reads, but for the weights."""
-        wanted = SETTINGS_FILES + (() if "tokenizer.json" in self.files else BPE_FILES)
-        if WEIGHTS not in self.files:
-            wanted += (WEIGHT_INDEX,)
+        wanted = SETTINGS_FILES if WEIGHTS in self.files else (*SETTINGS_FILES, WEIGHT_INDEX)
         return [file for file in self.files if file in wanted or _is_named_template(file)]
 
     def weight_files(self) -> list[str]:
