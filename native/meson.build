@@ -7,8 +7,13 @@ capi_sources = []
 subdir('base')
 subdir('quant')
 subdir('gguf')
+subdir('graph')
+subdir('backends')
 subdir('text')
 subdir('sampling')
+subdir('memory')
+subdir('model')
+subdir('runtime')
 subdir('capi')
 
 core_library = static_library(

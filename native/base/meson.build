@@ -1,1 +1,1 @@
-core_sources += files('log.cpp', 'mapped_file.cpp')
+core_sources += files('buffer.cpp', 'log.cpp', 'machine.cpp', 'mapped_file.cpp', 'thread_pool.cpp')

@@ -1,0 +1,26 @@
+// Compiled once for each instruction set.
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/tiles.h"
+
+namespace llama::cpu {
+
+const Kernels& LLAMA_TIER::kernels() {
+    static constexpr Kernels table{
+        .name = tier_name,
+        .lanes = lanes,
+        .format = format_kernels,
+        .quantize_32 = quantize_32,
+        .quantize_256 = quantize_256,
+        .finish = finish,
+        .attend = {nullptr, attend<1>, attend<2>, attend<3>, attend<4>, attend<5>, attend<6>},
+        .merge_partial = merge_partial,
+        .norm = norm,
+        .rotate = rotate,
+        .to_halves = saturate_to_halves,
+        .mix = mix,
+    };
+    return table;
+}
+
+} // namespace llama::cpu

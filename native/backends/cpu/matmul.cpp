@@ -1,0 +1,177 @@
+#include "backends/cpu/matmul.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace llama::cpu {
+namespace {
+
+// A job takes as many slots as keep its inputs in a core's cache while every strip passes over them.
+int slots_per_job(int n_slots, size_t input_bytes) {
+    constexpr size_t cache_budget = size_t{384} << 10;
+    constexpr int whole_tiles = 12;
+    const int most = std::max(static_cast<int>(cache_budget / input_bytes), 96);
+    return round_up(divide_up(n_slots, divide_up(n_slots, most)), whole_tiles);
+}
+
+size_t input_bytes(InputForm form, size_t columns) {
+    switch (form) {
+    case InputForm::blocks_32: return columns / 32 * sizeof(Input32);
+    case InputForm::blocks_256: return columns / 256 * sizeof(Input256);
+    default: return columns * sizeof(float);
+    }
+}
+
+size_t interleave_scratch(const Matrix& matrix) {
+    return matrix.repacked ? 0 : round_up(matrix.strip_bytes(), size_t{64});
+}
+
+} // namespace
+
+// One strip of an operand, in the form that suits the number of slots.
+class MatMulRunner::OpenStrip {
+public:
+    OpenStrip(const Operand& operand, const Job& job, int index, std::byte* scratch) : operand_(operand) {
+        if (!operand.matrix) return;
+        const Matrix& matrix = *operand.matrix;
+        strip_ = matrix.strip(job.expert, index, scratch);
+        tiles_ = &matrix.format.packed;
+        if (matrix.format.expand && std::ssize(job.slots) > 2 * tiles_->most_tokens) {
+            std::byte* const expanded = scratch + interleave_scratch(matrix);
+            matrix.format.expand(strip_, matrix.weight.columns, expanded);
+            strip_ = expanded;
+            tiles_ = &matrix.format.expanded;
+        }
+        if (operand.bias)
+            bias = operand.bias + static_cast<size_t>(job.expert) * matrix.weight.rows + index * matrix.strip_rows;
+    }
+
+    int most_tokens() const { return tiles_ ? tiles_->most_tokens : max_tile_tokens; }
+
+    // Null for an absent operand.
+    const float* multiply(std::span<const Slot> slots) {
+        if (!tiles_) return nullptr;
+        const std::byte* inputs[max_tile_tokens];
+        for (size_t t = 0; t < slots.size(); ++t) inputs[t] = operand_.inputs->of(slots[t]);
+        tiles_->by_tokens[slots.size()](strip_, inputs, operand_.matrix->weight.columns, sums_);
+        return sums_;
+    }
+
+    const float* bias = nullptr;
+
+private:
+    const Operand& operand_;
+    const std::byte* strip_ = nullptr;
+    const Tiles* tiles_ = nullptr;
+    alignas(64) float sums_[max_tile_tokens * max_strip_rows];
+};
+
+void MatMulRunner::run(const op::MatMul& op, const Workspace& workspace) {
+    if (workspace.rows(op.in).count == 0) return;
+    group_by_expert(op, workspace);
+    for (Inputs& inputs : inputs_) inputs.ready = false;
+    operand_scratch_ = 0;
+
+    jobs_.clear();
+    int n_tasks = 0;
+    for (const auto& product : op.products) {
+        const Operand linear = prepare(product.linear, op, workspace), gate = prepare(product.gate, op, workspace);
+        int begin = 0;
+        for (int expert = 0; expert < std::ssize(expert_ends_); begin = expert_ends_[expert++]) {
+            const int end = expert_ends_[expert];
+            if (begin == end) continue;
+            const int step = slots_per_job(end - begin, input_bytes(linear.matrix->format.input, op.columns()));
+            for (int first = begin; first < end; first += step) {
+                const auto slots = std::span(slots_).subspan(first, std::min(step, end - first));
+                jobs_.push_back({linear, gate, workspace.rows(product.out), expert, slots, n_tasks});
+                n_tasks += linear.matrix->n_strips;
+            }
+        }
+    }
+
+    const ValueRows residual = workspace.rows(op.residual);
+    workspace.scratch.prepare(2 * operand_scratch_, workspace.batch.threads);
+    workspace.batch.threads.for_each(n_tasks, [&](int task, int thread) {
+        const Job& job = *std::prev(std::ranges::upper_bound(jobs_, task, {}, &Job::first_task));
+        run_strip(job, task - job.first_task, op, residual, workspace.scratch.of(thread));
+    });
+}
+
+// A counting sort. Without experts, every token falls to expert 0.
+void MatMulRunner::group_by_expert(const op::MatMul& op, const Workspace& workspace) {
+    const int n_tokens = workspace.rows(op.in).count;
+    const ValueRows chosen = workspace.rows(op.experts);
+    const auto for_each_slot = [&](auto visit) {
+        for (int token = 0; token < n_tokens; ++token) {
+            for (int choice = 0; choice < op.choices(); ++choice) {
+                visit(Slot{token, choice}, expert_ends_[op.experts ? static_cast<int>(chosen[token][choice]) : 0]);
+            }
+        }
+    };
+    expert_ends_.assign(op.products.front().linear.weight->experts, 0);
+    slots_.resize(static_cast<size_t>(n_tokens) * op.choices());
+    for_each_slot([](Slot, int& count) { ++count; });
+    std::exclusive_scan(expert_ends_.begin(), expert_ends_.end(), expert_ends_.begin(), 0);
+    for_each_slot([this](Slot slot, int& end) { slots_[end++] = slot; });
+}
+
+MatMulRunner::Operand MatMulRunner::prepare(const Linear& linear, const op::MatMul& op, const Workspace& workspace) {
+    if (!linear) return {};
+    const Matrix& matrix = weights_.matrix(linear.weight);
+    operand_scratch_ = std::max(operand_scratch_, interleave_scratch(matrix) + matrix.expanded_bytes());
+    return {&matrix, weights_.floats(linear.bias), &inputs_as(matrix.format.input, op, workspace)};
+}
+
+const MatMulRunner::Inputs& MatMulRunner::inputs_as(InputForm form, const op::MatMul& op, const Workspace& workspace) {
+    Inputs& inputs = inputs_[static_cast<int>(form)];
+    if (std::exchange(inputs.ready, true)) return inputs;
+
+    const ValueRows in = workspace.rows(op.in);
+    inputs.choice_stride = op.shares_input() ? 0 : input_bytes(form, op.columns());
+    if (form == InputForm::floats) {
+        inputs.data = reinterpret_cast<const std::byte*>(in.data);
+        inputs.token_stride = in.stride * sizeof(float);
+        return inputs;
+    }
+
+    inputs.token_stride = round_up(input_bytes(form, op.in.width), size_t{64});
+    inputs.storage.grow_to(in.count * inputs.token_stride, "quantized activations");
+    inputs.data = inputs.storage.data();
+    workspace.for_each_row(in.count, op.in.width, [&](int token, int) {
+        std::byte* const blocks = inputs.storage.data() + token * inputs.token_stride;
+        if (form == InputForm::blocks_32) {
+            weights_.kernels.quantize_32(in[token], op.in.width, reinterpret_cast<Input32*>(blocks));
+        } else {
+            weights_.kernels.quantize_256(in[token], op.in.width, reinterpret_cast<Input256*>(blocks));
+        }
+    });
+    return inputs;
+}
+
+void MatMulRunner::run_strip(const Job& job, int index, const op::MatMul& op, const ValueRows& residual,
+                             std::byte* scratch) const {
+    OpenStrip linear(job.linear, job, index, scratch), gate(job.gate, job, index, scratch + operand_scratch_);
+    const Matrix& matrix = *job.linear.matrix;
+    const int first_row = index * matrix.strip_rows;
+    const size_t step = std::min(linear.most_tokens(), gate.most_tokens());
+
+    Finish tile{};
+    tile.n_rows = std::min(matrix.strip_rows, matrix.weight.rows - first_row);
+    tile.scale = op.scale;
+    tile.bias = linear.bias;
+    tile.gate_bias = gate.bias;
+    for (size_t done = 0; done < job.slots.size(); done += step) {
+        const auto slots = job.slots.subspan(done, std::min(step, job.slots.size() - done));
+        tile.n_tokens = static_cast<int>(slots.size());
+        for (int t = 0; t < tile.n_tokens; ++t) {
+            const int column = slots[t].choice * matrix.weight.rows + first_row;
+            tile.outs[t] = job.out[slots[t].token] + column;
+            tile.residuals[t] = op.residual ? residual[slots[t].token] + column : nullptr;
+        }
+        tile.sums = linear.multiply(slots);
+        tile.gates = gate.multiply(slots);
+        weights_.kernels.finish(tile);
+    }
+}
+
+} // namespace llama::cpu

@@ -1,0 +1,86 @@
+// AVX2 with FMA and F16C. baseline.h says what each operation means.
+#pragma once
+
+#include <immintrin.h>
+
+namespace llama::cpu {
+namespace {
+
+constexpr char tier_name[] = "avx2";
+constexpr int lanes = 8;
+constexpr int registers = 16;
+constexpr int integer_tile_tokens = 4;
+
+using Floats = float __attribute__((vector_size(32)));
+using Ints = int32_t __attribute__((vector_size(32)));
+
+inline __m256i raw(Ints ints) { return reinterpret_cast<__m256i>(ints); }
+inline Ints cooked(__m256i ints) { return reinterpret_cast<Ints>(ints); }
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+inline Ints rounded(Floats floats) { return cooked(_mm256_cvtps_epi32(floats)); }
+inline __m128i to_halves(Floats floats) { return _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT); }
+
+inline int64_t to_bytes(Ints ints) {
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(raw(ints)), _mm256_extracti128_si256(raw(ints), 1));
+    return _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts));
+}
+
+inline __m128i to_shorts(Ints ints) {
+    const __m256i low = raw(ints & 0xffff);
+    return _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+}
+
+inline Floats load_halves(const void* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+}
+
+inline Ints load_shorts(const void* from) {
+    return cooked(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+
+inline void load_transposed(const std::byte* from, size_t stride, Ints (&words)[4]) {
+    __m256i rows[4];
+    for (int i = 0; i < 4; ++i) {
+        const auto row = [&](int r) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + r * stride)); };
+        rows[i] = _mm256_set_m128i(row(i + 4), row(i));
+    }
+    const __m256i low[] = {_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])};
+    const __m256i high[] = {_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = cooked(_mm256_unpacklo_epi64(low[0], low[1]));
+    words[1] = cooked(_mm256_unpackhi_epi64(low[0], low[1]));
+    words[2] = cooked(_mm256_unpacklo_epi64(high[0], high[1]));
+    words[3] = cooked(_mm256_unpackhi_epi64(high[0], high[1]));
+}
+
+inline void settle(Ints& value) { __asm__("" : "+x"(value)); }
+
+inline Ints add_pair_products(Ints sums, Ints a, Ints b) { return sums + cooked(_mm256_madd_epi16(raw(a), raw(b))); }
+
+// A partial is two 16-bit sums, to each of which a dot adds two products.
+constexpr int signed_weight_bias = 0;
+constexpr bool partials_are_wide = false;
+constexpr int chain_length(int largest) { return largest > 127 ? 1 : 32767 / (2 * largest * 127); }
+
+template <int largest>
+Ints dot(Ints weights, Ints inputs) {
+    if constexpr (largest > 127) {
+        // Raised to 255, two products would overflow. So the weights stay signed, and hand their signs to the inputs.
+        return cooked(_mm256_maddubs_epi16(_mm256_abs_epi8(raw(weights)), _mm256_sign_epi8(raw(inputs), raw(weights))));
+    }
+    return cooked(_mm256_maddubs_epi16(raw(weights), raw(inputs)));
+}
+
+template <int largest>
+Ints add_dot(Ints partial, Ints weights, Ints inputs) {
+    partial = cooked(_mm256_add_epi16(raw(partial), raw(dot<largest>(weights, inputs))));
+    settle(partial);
+    return partial;
+}
+
+inline Ints as_multiplier(Ints factors) { return (factors & 0xffff) | factors << 16; }
+inline Ints widen_times(Ints partial, Ints multiplier) { return add_pair_products(Ints{}, partial, multiplier); }
+inline Ints widen(Ints partial) { return widen_times(partial, cooked(_mm256_set1_epi16(1))); }
+
+} // namespace
+} // namespace llama::cpu

@@ -1,0 +1,83 @@
+// AVX-512 with VNNI. baseline.h says what each operation means.
+#pragma once
+
+// GCC 12 mistakes the intrinsics' deliberately undefined operands for bugs.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+namespace llama::cpu {
+namespace {
+
+constexpr char tier_name[] = "avx512";
+constexpr int lanes = 16;
+constexpr int registers = 32;
+constexpr int integer_tile_tokens = 6;
+
+using Floats = float __attribute__((vector_size(64)));
+using Ints = int32_t __attribute__((vector_size(64)));
+
+inline __m512i raw(Ints ints) { return reinterpret_cast<__m512i>(ints); }
+inline Ints cooked(__m512i ints) { return reinterpret_cast<Ints>(ints); }
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+inline Ints rounded(Floats floats) { return cooked(_mm512_cvtps_epi32(floats)); }
+inline __m128i to_bytes(Ints ints) { return _mm512_cvtepi32_epi8(raw(ints)); }
+inline __m256i to_shorts(Ints ints) { return _mm512_cvtepi32_epi16(raw(ints)); }
+inline __m256i to_halves(Floats floats) { return _mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT); }
+
+inline Floats load_halves(const void* from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
+
+inline Ints load_shorts(const void* from) {
+    return cooked(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
+}
+
+inline void load_transposed(const std::byte* from, size_t stride, Ints (&words)[4]) {
+    __m512i rows[4];
+    for (int i = 0; i < 4; ++i) {
+        const auto row = [&](int r) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + r * stride)); };
+        rows[i] = _mm512_inserti32x4(_mm512_zextsi128_si512(row(i)), row(i + 4), 1);
+        rows[i] = _mm512_inserti32x4(_mm512_inserti32x4(rows[i], row(i + 8), 2), row(i + 12), 3);
+    }
+    const __m512i low[] = {_mm512_unpacklo_epi32(rows[0], rows[1]), _mm512_unpacklo_epi32(rows[2], rows[3])};
+    const __m512i high[] = {_mm512_unpackhi_epi32(rows[0], rows[1]), _mm512_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = cooked(_mm512_unpacklo_epi64(low[0], low[1]));
+    words[1] = cooked(_mm512_unpackhi_epi64(low[0], low[1]));
+    words[2] = cooked(_mm512_unpacklo_epi64(high[0], high[1]));
+    words[3] = cooked(_mm512_unpackhi_epi64(high[0], high[1]));
+}
+
+// In assembly, because GCC copies the accumulator before and after the intrinsics.
+inline Ints add_pair_products(Ints sums, Ints a, Ints b) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
+constexpr int signed_weight_bias = 128;
+constexpr bool partials_are_wide = true;
+constexpr int chain_length(int) { return 8; }
+
+template <int largest>
+Ints add_dot(Ints partial, Ints weights, Ints inputs) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(inputs));
+    return partial;
+}
+
+template <int largest>
+Ints dot(Ints weights, Ints inputs) {
+    return add_dot<largest>(Ints{}, weights, inputs);
+}
+
+inline Ints widen(Ints partial) { return partial; }
+inline Ints as_multiplier(Ints factors) { return factors; }
+inline Ints widen_times(Ints partial, Ints multiplier) { return partial * multiplier; }
+inline void settle(Ints& value) { __asm__("" : "+v"(value)); }
+
+} // namespace
+} // namespace llama::cpu

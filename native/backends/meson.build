@@ -1,0 +1,27 @@
+core_sources += files(
+  'cpu/attention.cpp',
+  'cpu/backend.cpp',
+  'cpu/matmul.cpp',
+  'cpu/tiers.cpp',
+  'cpu/weights.cpp',
+  'reference/backend.cpp',
+  'registry.cpp',
+)
+
+# The kernels, once for each instruction set. cpu/tiers.cpp picks one at run time.
+tiers = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  tiers += {'avx2': avx2, 'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mavx512vnni']}
+endif
+
+foreach tier, flags : tiers
+  kernel_libraries += static_library(
+    'kernels-' + tier,
+    'cpu/kernels/tier.cpp',
+    cpp_args: flags + ['-DLLAMA_TIER=' + tier, '-DLLAMA_TIER_' + tier],
+    include_directories: core_includes,
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  )
+endforeach

@@ -1,0 +1,27 @@
+// What this process may use of the machine that it runs on.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace llama {
+
+std::string cpu_name();
+
+// Physical cores in the affinity mask, capped by the control group's quota.
+int usable_cores();
+
+// Bytes that could be kept resident without swapping, capped by the control group's limit. Empty if unknown.
+std::optional<uint64_t> usable_memory();
+
+struct ControlGroupLimits {
+    std::optional<double> cores;
+    std::optional<double> memory_bytes;
+};
+
+// The tightest limits on the process's groups and their ancestors, in version 1 or 2.
+ControlGroupLimits control_group_limits(const std::string& membership_file = "/proc/self/cgroup",
+                                        const std::string& mount = "/sys/fs/cgroup");
+
+} // namespace llama

@@ -1,0 +1,151 @@
+#include <algorithm>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "capi/context_handle.h"
+
+using namespace llama;
+using namespace llama::capi;
+
+namespace {
+
+ContextOptions context_options(const llama_context_params& params) {
+    for (const llama_type type : {params.type_k, params.type_v}) {
+        if (type == LLAMA_TYPE_F16) continue;
+        fail(Status::unsupported, "a KV cache of type ", info(static_cast<Type>(type)).name, " is not supported");
+    }
+    if (params.n_batch == 0) fail(Status::invalid_argument, "n_batch cannot be 0");
+    return {
+        .n_ctx = params.n_ctx,
+        .n_ubatch = params.n_ubatch != 0 ? params.n_ubatch : params.n_batch,
+        .n_sequences = std::max(params.n_seq_max, 1u),
+        .n_threads = params.n_threads,
+        .n_threads_batch = params.n_threads_batch,
+        .rope_base = params.rope_freq_base,
+        .rope_scale = params.rope_freq_scale,
+    };
+}
+
+int32_t count_of(const llama_context* ctx, int (Context::*count)() const) {
+    return guard(0, [&] { return (live(ctx).context.*count)(); });
+}
+
+void report_work(const char* name, const Context::Work& work) {
+    const double seconds = static_cast<double>(work.microseconds) / 1e6;
+    report(concat(name, ": ", work.tokens, " tokens in ", seconds, " s (",
+                  seconds > 0 ? static_cast<double>(work.tokens) / seconds : 0, " tokens/s)"));
+}
+
+} // namespace
+
+llama_context_params llama_context_default_params(void) {
+    llama_context_params params{};
+    params.n_batch = 2048;
+    params.n_ubatch = ContextOptions{}.n_ubatch;
+    params.n_seq_max = 1;
+    params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_AUTO;
+    params.type_k = params.type_v = LLAMA_TYPE_F16;
+    return params;
+}
+
+llama_context* llama_init_from_model(llama_model* model, llama_context_params params) {
+    return guard_pointer([&] {
+        if (!live(model).callers_share) fail(Status::invalid_argument, "the model has been freed");
+        if (!model->loaded) fail(Status::invalid_argument, "the model was loaded with vocab_only, so it cannot run");
+        auto* ctx = new llama_context(model->callers_share, context_options(params), params.n_batch);
+        llama_set_abort_callback(ctx, params.abort_callback, params.abort_callback_data);
+        return ctx;
+    });
+}
+
+void llama_free(llama_context* ctx) { destroy(ctx); }
+
+const llama_model* llama_get_model(const llama_context* ctx) {
+    return guard_pointer([&] { return live(ctx).model.get(); });
+}
+
+uint32_t llama_n_ctx(const llama_context* ctx) { return count_of(ctx, &Context::n_ctx); }
+
+uint32_t llama_n_ctx_seq(const llama_context* ctx) { return llama_n_ctx(ctx); }
+
+uint32_t llama_n_batch(const llama_context* ctx) {
+    return guard(0u, [&] { return live(ctx).n_batch; });
+}
+
+uint32_t llama_n_ubatch(const llama_context* ctx) { return count_of(ctx, &Context::n_ubatch); }
+
+uint32_t llama_n_seq_max(const llama_context* ctx) {
+    return guard(0, [&] { return live(ctx).context.cache().n_sequences(); });
+}
+
+size_t llama_max_parallel_sequences(void) { return ContextOptions::max_sequences; }
+
+int32_t llama_n_threads(llama_context* ctx) { return count_of(ctx, &Context::n_threads); }
+
+int32_t llama_n_threads_batch(llama_context* ctx) { return count_of(ctx, &Context::n_threads_batch); }
+
+void llama_set_n_threads(llama_context* ctx, int32_t n_threads, int32_t n_threads_batch) {
+    guard_status([&] { live(ctx).context.set_threads(n_threads, n_threads_batch); });
+}
+
+void llama_set_abort_callback(llama_context* ctx, llama_abort_callback abort_callback, void* abort_callback_data) {
+    guard_status([&] {
+        auto& should_abort = live(ctx).context.should_abort = nullptr;
+        if (abort_callback) should_abort = [=] { return abort_callback(abort_callback_data); };
+    });
+}
+
+int32_t llama_decode(llama_context* ctx, llama_batch batch) {
+    switch (guard_status([&] {
+        live(ctx).context.decode(
+            {batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits});
+    })) {
+    case LLAMA_STATUS_OK: return 0;
+    case LLAMA_STATUS_CONTEXT_FULL: return 1;
+    case LLAMA_STATUS_ABORTED: return 2;
+    case LLAMA_STATUS_INVALID_ARGUMENT: return -1;
+    case LLAMA_STATUS_OUT_OF_MEMORY: return -2;
+    default: return -3;
+    }
+}
+
+void llama_synchronize(llama_context* ctx) {
+    guard_status([&] { live(ctx); });
+}
+
+float* llama_get_logits(llama_context* ctx) {
+    return guard_pointer([&] { return live(ctx).context.all_logits(); });
+}
+
+float* llama_get_logits_ith(llama_context* ctx, int32_t i) {
+    return guard_pointer([&] { return live(ctx).context.logits(i); });
+}
+
+llama_perf_context_data llama_perf_context(const llama_context* ctx) {
+    llama_perf_context_data data{};
+    guard_status([&] {
+        const auto milliseconds = [](int64_t us) { return static_cast<double>(us) / 1000; };
+        const auto saturated = [](int64_t count) { return static_cast<int32_t>(std::min<int64_t>(count, INT32_MAX)); };
+        const Context::Counters& counters = live(ctx).context.counters;
+        data.t_start_ms = milliseconds(counters.start_us);
+        data.t_load_ms = milliseconds(ctx->model->load_us);
+        data.t_p_eval_ms = milliseconds(counters.batches.microseconds);
+        data.t_eval_ms = milliseconds(counters.single_tokens.microseconds);
+        data.n_p_eval = saturated(counters.batches.tokens);
+        data.n_eval = saturated(counters.single_tokens.tokens);
+        data.n_reused = saturated(counters.replays);
+    });
+    return data;
+}
+
+void llama_perf_context_print(const llama_context* ctx) {
+    guard_status([&] {
+        report(concat("load: ", static_cast<double>(live(ctx).model->load_us) / 1e6, " s"));
+        report_work("prefill", ctx->context.counters.batches);
+        report_work("decode", ctx->context.counters.single_tokens);
+    });
+}
+
+void llama_perf_context_reset(llama_context* ctx) {
+    guard_status([&] { live(ctx).context.counters = {now_us()}; });
+}

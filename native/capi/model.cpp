@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <limits>
+
+#include "backends/registry.h"
+#include "base/clock.h"
+#include "capi/model_handle.h"
+#include "model/architecture.h"
+
+using namespace llama;
+using namespace llama::capi;
+
+namespace {
+
+LoadOptions load_options(const llama_model_params& params) {
+    using enum LoadOptions::Copy;
+    LoadOptions options{.copy = !params.use_mmap ? always : params.use_extra_bufts ? if_it_fits : never};
+    options.progress = [&params](float progress) {
+        if (params.progress_callback && !params.progress_callback(progress, params.progress_callback_user_data)) {
+            fail(Status::aborted, "loading was cancelled");
+        }
+    };
+    return options;
+}
+
+// With vocab_only the hyperparameters go unchecked, so a size comes straight from the metadata.
+int32_t size_of(const llama_model* handle, int Hyperparameters::* size, const char* key) {
+    return guard(-1, [&] {
+        const llama_model& model = live(handle);
+        if (model.loaded) return model.loaded->sizes().*size;
+        const gguf::Metadata& metadata = model.gguf.file.metadata;
+        const std::string* architecture = metadata.text("general.architecture");
+        const gguf::Entry* entry = architecture ? metadata.find(concat(*architecture, ".", key)) : nullptr;
+        if (!entry || entry->is_array) return 0;
+        return static_cast<int>(std::clamp<int64_t>(*metadata.integer(entry->key), 0, std::numeric_limits<int>::max()));
+    });
+}
+
+uint64_t sum_over_tensors(const llama_model* model, auto measure) {
+    return guard(uint64_t{0}, [&] {
+        uint64_t total = 0;
+        for (const gguf::TensorInfo& tensor : live(model).gguf.file.tensors()) total += std::invoke(measure, tensor);
+        return total;
+    });
+}
+
+const gguf::Metadata& metadata_of(const llama_model* model) { return live(model).gguf.file.metadata; }
+
+const gguf::Entry& scalar_entry(const llama_model* model, int32_t index) {
+    int32_t remaining = index;
+    for (const gguf::Entry& entry : metadata_of(model).entries()) {
+        if (!entry.is_array && remaining-- == 0) return entry;
+        if (remaining < 0) break;
+    }
+    fail(Status::invalid_argument, "there is no metadata at index ", index);
+}
+
+// Writes what `produce` returns as snprintf would. On failure the buffer is left empty.
+int32_t write_text(char* buffer, size_t size, auto produce) {
+    if (buffer && size > 0) buffer[0] = '\0';
+    return guard(-1, [&] {
+        const std::string text = produce();
+        if (size > 0) not_null(buffer, "buf")[text.copy(buffer, size - 1)] = '\0';
+        return static_cast<int32_t>(text.size());
+    });
+}
+
+// Such as "llama 1.7B Q4_K": the architecture, the parameters, and the type that most of them have.
+std::string describe(const llama_model* model) {
+    std::map<Type, int64_t> counts;
+    for (const gguf::TensorInfo& tensor : live(model).gguf.file.tensors()) counts[tensor.type] += tensor.count();
+    const std::string* architecture = metadata_of(model).text("general.architecture");
+    const std::string name = architecture ? *architecture : "unknown";
+    if (counts.empty()) return name;
+
+    const uint64_t millions = (llama_model_n_params(model) + 500'000) / 1'000'000;
+    const uint64_t tenths = (millions + 50) / 100;
+    const Type commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+    return concat(name, " ", millions < 1000 ? concat(millions, "M") : concat(tenths / 10, ".", tenths % 10, "B"), " ",
+                  info(commonest).name);
+}
+
+} // namespace
+
+llama_model::llama_model(const std::string& path, const llama_model_params& params) : gguf(gguf::File::read(path)) {
+    gguf.lent = true;
+    const Backend& backend = find_backend(params.device ? params.device : "");
+    const LoadOptions options = load_options(params);
+    try {
+        // An unknown architecture is the better thing to report, and usually comes with an unknown tokenizer.
+        if (!params.vocab_only) supported_keys(gguf.file.metadata);
+        vocab.emplace(gguf.file.metadata);
+        if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), backend, options, params.check_tensors);
+    } catch (const Error& error) {
+        fail(error.status(), "cannot load '", path, "': ", error.what());
+    }
+    options.progress(1);
+}
+
+llama_model_params llama_model_default_params(void) {
+    llama_model_params params{};
+    params.n_gpu_layers = -1;
+    params.use_mmap = true;
+    params.use_extra_bufts = true;
+    return params;
+}
+
+llama_model* llama_model_load_from_file(const char* path_model, llama_model_params params) {
+    return guard_pointer([&] {
+        const int64_t start = now_us();
+        const auto model = std::make_shared<llama_model>(not_null(path_model, "path_model"), params);
+        model->load_us = now_us() - start;
+        model->callers_share = model;
+        return model.get();
+    });
+}
+
+void llama_model_free(llama_model* model) {
+    if (!model) return;
+    guard_status([&] {
+        const std::shared_ptr<llama_model> share = std::move(live(model).callers_share);
+        if (!share) fail(Status::invalid_argument, "the model has been freed");
+    });
+}
+
+const llama_vocab* llama_model_get_vocab(const llama_model* model) {
+    return guard_pointer([&] { return &*live(model).vocab; });
+}
+
+const llama_gguf* llama_model_get_gguf(const llama_model* model) {
+    return guard_pointer([&] { return &live(model).gguf; });
+}
+
+int32_t llama_model_n_ctx_train(const llama_model* model) {
+    return size_of(model, &Hyperparameters::n_ctx_train, "context_length");
+}
+
+int32_t llama_model_n_embd(const llama_model* model) {
+    return size_of(model, &Hyperparameters::n_embd, "embedding_length");
+}
+
+int32_t llama_model_n_layer(const llama_model* model) {
+    return size_of(model, &Hyperparameters::n_layer, "block_count");
+}
+
+int32_t llama_model_n_head(const llama_model* model) {
+    return size_of(model, &Hyperparameters::n_head, "attention.head_count");
+}
+
+int32_t llama_model_n_head_kv(const llama_model* model) {
+    return size_of(model, &Hyperparameters::n_head_kv, "attention.head_count_kv");
+}
+
+uint64_t llama_model_size(const llama_model* model) { return sum_over_tensors(model, &gguf::TensorInfo::size); }
+
+uint64_t llama_model_n_params(const llama_model* model) { return sum_over_tensors(model, &gguf::TensorInfo::count); }
+
+// Every built-in architecture is a decoder alone.
+bool llama_model_has_encoder(const llama_model* model) {
+    guard_status([&] { live(model); });
+    return false;
+}
+
+bool llama_model_has_decoder(const llama_model* model) {
+    return guard_status([&] { live(model); }) == LLAMA_STATUS_OK;
+}
+
+llama_token llama_model_decoder_start_token(const llama_model* model) {
+    guard_status([&] { live(model); });
+    return LLAMA_TOKEN_NULL;
+}
+
+const char* llama_model_chat_template(const llama_model* model, const char* name) {
+    return guard_pointer([&] {
+        const std::string key = name ? concat("tokenizer.chat_template.", name) : "tokenizer.chat_template";
+        const std::string* source = metadata_of(model).text(key);
+        return source ? source->c_str() : nullptr;
+    });
+}
+
+int32_t llama_model_meta_count(const llama_model* model) {
+    return guard(-1, [&] {
+        return static_cast<int32_t>(std::ranges::count(metadata_of(model).entries(), false, &gguf::Entry::is_array));
+    });
+}
+
+int32_t llama_model_meta_val_str(const llama_model* model, const char* key, char* buf, size_t buf_size) {
+    return write_text(buf, buf_size, [&] {
+        const gguf::Entry* entry = metadata_of(model).find(not_null(key, "key"));
+        if (!entry || entry->is_array) fail(Status::invalid_argument, "there is no single value under '", key, "'");
+        return entry->to_text();
+    });
+}
+
+int32_t llama_model_meta_key_by_index(const llama_model* model, int32_t i, char* buf, size_t buf_size) {
+    return write_text(buf, buf_size, [&] { return scalar_entry(model, i).key; });
+}
+
+int32_t llama_model_meta_val_str_by_index(const llama_model* model, int32_t i, char* buf, size_t buf_size) {
+    return write_text(buf, buf_size, [&] { return scalar_entry(model, i).to_text(); });
+}
+
+int32_t llama_model_desc(const llama_model* model, char* buf, size_t buf_size) {
+    return write_text(buf, buf_size, [&] { return describe(model); });
+}

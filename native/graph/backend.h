@@ -1,0 +1,60 @@
+// What a device must provide to run graphs.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/mapped_file.h"
+#include "graph/graph.h"
+#include "graph/micro_batch.h"
+
+namespace llama {
+
+// The storage behind a KV cache, in the backend's own layout. memory/ decides which page holds what.
+class PageStore {
+public:
+    virtual ~PageStore() = default;
+    // Makes room for one more page. Ids count up from 0.
+    virtual void add_page() = 0;
+    virtual void copy_page(PageId from, PageId to) = 0;
+    virtual void release_pages() = 0;
+};
+
+// A graph made ready to run, with its scratch memory.
+class Executor {
+public:
+    virtual ~Executor() = default;
+    virtual void run(const MicroBatch& batch) = 0;
+};
+
+// A model's weights on one device. Immutable, so any number of contexts may run on it at once.
+class Residence {
+public:
+    virtual ~Residence() = default;
+    virtual std::unique_ptr<PageStore> make_pages(const Graph& graph) const = 0;
+    // The pages come from make_pages, for a graph with these layers. They and the graph must outlive the executor.
+    virtual std::unique_ptr<Executor> compile(const Graph& graph, PageStore& pages, int max_tokens) const = 0;
+};
+
+struct LoadOptions {
+    enum class Copy { never, if_it_fits, always };
+
+    Copy copy = Copy::if_it_fits;             // whether to bring the weights into the backend's fastest form
+    const MappedFile* source = nullptr;       // where they lie, so that copied pages can be let go
+    std::function<void(float)> progress = {}; // throws to cancel
+};
+
+class Backend {
+public:
+    virtual ~Backend() = default;
+    virtual std::string_view name() const = 0;
+    virtual std::string description() const = 0;
+    // The highest is the default. Below zero, a backend is used only when asked for by name.
+    virtual int score() const = 0;
+    // Takes in the weights that the graph uses, which must outlive the result.
+    virtual std::unique_ptr<Residence> load(const Graph& graph, const LoadOptions& options) const = 0;
+};
+
+} // namespace llama

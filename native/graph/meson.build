@@ -1,0 +1,1 @@
+core_sources += files('buffer_plan.cpp', 'graph.cpp')

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "base/thread_pool.h"
+#include "graph/ops.h"
+
+namespace llama {
+
+// A sequence's tokens fill numbered slots, and each page of the KV cache holds this many of them for every layer.
+inline constexpr int page_slots = 64;
+using PageId = int32_t;
+
+// Neighbouring rows of a micro-batch that continue one sequence.
+struct Run {
+    int first_row;
+    int n_rows;
+    int first_slot;
+    std::span<const PageId> pages; // the whole sequence's, with room for these rows
+};
+
+// The tokens of one replay of a graph: any number of runs, of any lengths.
+struct MicroBatch {
+    std::span<const int32_t> positions;
+    const int32_t* tokens;        // either an id for each row,
+    const float* vectors;         // or a hidden state
+    std::span<const Run> runs;    // covering all the rows, in order
+    std::span<const int> outputs; // the rows whose output is wanted
+    float* result;                // room for the graph's result, row after row
+
+    ThreadPool& threads;
+    const std::function<void()>& poll; // called between ops; it throws to stop the replay
+
+    int n_rows(Rows rows) const { return static_cast<int>(rows == Rows::tokens ? positions.size() : outputs.size()); }
+};
+
+} // namespace llama

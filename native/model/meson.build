@@ -1,0 +1,10 @@
+core_sources += files(
+  'arch/granite.cpp',
+  'arch/llama.cpp',
+  'architecture.cpp',
+  'blocks.cpp',
+  'decoder.cpp',
+  'hyperparameters.cpp',
+  'model.cpp',
+  'weight_source.cpp',
+)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "gguf/file.h"
+#include "graph/backend.h"
+#include "model/decoder.h"
+
+namespace llama {
+
+// A file's weights, checked against their architecture and loaded on a device. Threads may share it.
+class Model {
+public:
+    // The file must outlive the model.
+    Model(const gguf::File& file, int n_tokens, const Backend& backend, LoadOptions options, bool check_values);
+
+    const Hyperparameters& sizes() const { return sizes_; }
+    const Residence& residence() const { return *residence_; }
+
+    // `sizes` may differ from the model's own in its RoPE settings.
+    Graph graph(const Hyperparameters& sizes, LayerRange range) const;
+
+private:
+    ArchitectureKeys keys_;
+    Hyperparameters sizes_;
+    mutable FileWeights weights_;
+    std::unique_ptr<Residence> residence_;
+};
+
+} // namespace llama

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "memory/kv_cache.h"
+
+namespace llama {
+
+// A caller's batch, as llama_batch describes it. Nothing in it is trusted until BatchChecker has passed it.
+struct Batch {
+    int n_tokens = 0;
+    const int32_t* tokens = nullptr;
+    const float* vectors = nullptr;
+    const int32_t* positions = nullptr;
+    const int32_t* n_sequences = nullptr;
+    const int32_t* const* sequence_ids = nullptr;
+    const int8_t* wanted = nullptr;
+
+    std::span<const int32_t> sequences(int i) const {
+        static constexpr int32_t first_sequence[] = {0};
+        if (!sequence_ids) return first_sequence;
+        return {sequence_ids[i], static_cast<size_t>(n_sequences ? n_sequences[i] : 1)};
+    }
+
+    bool wants_output(int i) const { return wanted ? wanted[i] != 0 : i == n_tokens - 1; }
+};
+
+void check_sequence_id(int32_t seq, int n_sequences);
+
+// Finds whatever is wrong with a batch before any of it runs.
+class BatchChecker {
+public:
+    BatchChecker(const KvCache& cache, int n_vocab, int n_ctx) : cache_(cache), n_vocab_(n_vocab), n_ctx_(n_ctx) {}
+
+    // Returns each token's position, until the next call.
+    std::span<const int32_t> check(const Batch& batch);
+
+private:
+    // A sequence as it will be after the tokens seen so far.
+    struct Progress {
+        int64_t length;
+        int64_t next_position;
+        int last_token; // in the batch, or -1
+    };
+
+    void check_token(const Batch& batch, int i) const;
+    int32_t advance(const Batch& batch, int i);
+
+    const KvCache& cache_;
+    int n_vocab_;
+    int n_ctx_;
+    std::vector<Progress> progress_;
+    std::vector<int32_t> positions_;
+};
+
+} // namespace llama
