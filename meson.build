@@ -50,8 +50,17 @@ install_subdir('include', install_dir: header_dir, strip_directory: true, exclud
 
 if get_option('python')
   add_languages('cython', native: false)
-  install_subdir('llama', install_dir: python.get_install_dir())
   subdir('llama/_native')
+  bytecode = []
+  foreach package : ['.', '_native', 'chat', 'cli', 'convert', 'tools']
+    bytecode += package / '__pycache__'
+  endforeach
+  install_subdir(
+    'llama',
+    install_dir: python.get_install_dir(),
+    exclude_files: binding_sources,
+    exclude_directories: bytecode,
+  )
 endif
 
 if get_option('native_tests')

@@ -1,6 +1,10 @@
 modules = ['calls', 'context', 'errors', 'gguf', 'library', 'model', 'sampler']
 
+# What an installed package has no use for.
+binding_sources = ['_native/meson.build', '_native/capi.pxd']
+
 foreach name : modules
+  binding_sources += ['_native' / name + '.pyx', '_native' / name + '.pxd']
   python.extension_module(
     name,
     name + '.pyx',
