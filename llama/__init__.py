@@ -1,5 +1,6 @@
 """Run language models on your own machine."""
 
+from llama._native.library import version as _version
 from llama.context import Context
 from llama.errors import (
     BackendError,
@@ -17,7 +18,7 @@ from llama.generation import Chunk, Completion, Usage
 from llama.model import Model
 from llama.sampler import Sampler
 
-__version__ = "0.1.0"
+__version__ = _version()
 
 __all__ = [
     "BackendError",

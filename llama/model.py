@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, Literal, SupportsIndex
 
 from llama._arguments import flag, integer
-from llama._native.library import attach_log, has_gpu
+from llama._native.library import has_gpu
 from llama._native.model import ModelHandle
 from llama._owner import Owner
 
@@ -54,7 +54,6 @@ class Model(Owner[ModelHandle]):
         if "\0" in os.fsdecode(source):
             raise ValueError("the model's name holds a NUL character")
         self._path: Path = resolve_model(source, progress=flag("progress", progress))
-        attach_log()
         self._reference = ModelHandle(os.fsencode(self._path), **options)
         if options["n_gpu_layers"] > 0 and device is None and not has_gpu():
             logging.getLogger("llama").warning("there is no GPU to put layers on, so the model runs on the CPU")

@@ -1,11 +1,10 @@
-"""The library as a whole."""
+"""The library as a whole. Importing this module sends its log to `logging`."""
 
 from cpython.exc cimport PyErr_SetInterrupt
 
 from llama._native cimport capi
 
 import atexit
-import functools
 import logging
 
 cdef object logger = logging.getLogger("llama")
@@ -22,13 +21,6 @@ cdef void forward_log(capi.llama_log_level level, const char *text, void *_unuse
         logger.log(LOG_LEVELS.get(level, logging.INFO), text.decode("utf-8", "backslashreplace").rstrip("\n"))
     except KeyboardInterrupt:
         PyErr_SetInterrupt()  # It cannot pass through the library, so let it strike again.
-
-
-@functools.cache
-def attach_log():
-    """Send the log to `logging`, until Python ends."""
-    capi.llama_log_set(forward_log, NULL)
-    atexit.register(detach_log)
 
 
 def detach_log():
@@ -52,3 +44,5 @@ def max_sequences():
 
 
 logger.addHandler(logging.NullHandler())
+capi.llama_log_set(forward_log, NULL)
+atexit.register(detach_log)
