@@ -120,6 +120,13 @@ uint32_t llama_sampler_get_seed(const llama_sampler* smpl) {
     return guard<uint32_t>(LLAMA_DEFAULT_SEED, [&] { return Sampler::from(smpl).seed().value_or(LLAMA_DEFAULT_SEED); });
 }
 
+llama_token llama_sampler_sample(llama_sampler* smpl, llama_context* ctx, int32_t idx) {
+    if (guard_status([&] { Sampler::from(smpl); }) != LLAMA_STATUS_OK) return LLAMA_TOKEN_NULL;
+    const float* const logits = llama_get_logits_ith(ctx, idx);
+    if (!logits) return LLAMA_TOKEN_NULL;
+    return llama_sampler_sample_logits(smpl, logits, llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(ctx))));
+}
+
 llama_token llama_sampler_sample_logits(llama_sampler* smpl, const float* logits, int32_t n_vocab) {
     return guard(LLAMA_TOKEN_NULL, [&] {
         if (n_vocab <= 0) fail(Status::invalid_argument, "n_vocab must be above 0, not ", n_vocab);
