@@ -1,0 +1,79 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+
+#include "base/machine.h"
+#include "base/thread_pool.h"
+#include "check.h"
+#include "quant/half.h"
+
+using namespace llama;
+
+TEST(every_task_runs_once_and_no_thread_number_is_shared) {
+    for (const int n_threads : {1, 2, 3, 8}) {
+        ThreadPool pool(n_threads);
+        for (int round = 0; round < 3000; ++round) {
+            if (round % 500 == 0) usleep(3000); // the workers fall asleep
+            std::vector<int> runs(round % 97), by_thread(n_threads);
+            pool.for_each(round % 97, [&](int task, int thread) { ++runs[task], ++by_thread[thread]; });
+            CHECK(std::ranges::count(runs, 1) == round % 97, n_threads, " threads, round ", round);
+            CHECK(std::accumulate(by_thread.begin(), by_thread.end(), 0) == round % 97);
+        }
+    }
+}
+
+TEST(an_idle_pool_sleeps_and_wakes) {
+    ThreadPool pool(3);
+    usleep(100'000);
+    const std::clock_t before = std::clock();
+    usleep(200'000);
+    CHECK(std::clock() - before < CLOCKS_PER_SEC / 20);
+
+    // Each task waits for the others, so this ends only if every thread wakes.
+    std::atomic<int> arrived = 0;
+    pool.for_each(3, [&](int, int) {
+        for (++arrived; arrived < 3;) std::this_thread::yield();
+    });
+}
+
+TEST(control_groups_of_both_versions) {
+    const auto root = std::filesystem::temp_directory_path() / concat("llama-cgroups-", getpid());
+    const auto write = [&](const char* name, const char* text) {
+        std::filesystem::create_directories((root / name).parent_path());
+        std::ofstream(root / name) << text;
+    };
+    write("v2", "0::/pod/app\n");
+    write("pod/app/cpu.max", "max 100000\n");
+    write("pod/app/memory.max", "4096\n");
+    write("pod/cpu.max", "250000 100000\n");
+    write("pod/memory.max", "max\n");
+    write("v1", "4:memory:/not/mounted\n2:cpu,cpuacct:/job\n");
+    write("memory/memory.limit_in_bytes", "8192\n");
+    write("cpu,cpuacct/job/cpu.cfs_quota_us", "50000\n");
+    write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+    write("cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    write("cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+
+    const auto v2 = control_group_limits(root / "v2", root), v1 = control_group_limits(root / "v1", root);
+    const auto none = control_group_limits(root / "absent", root);
+    std::filesystem::remove_all(root);
+    CHECK(v2.cores == 2.5 && v2.memory_bytes == 4096);
+    CHECK(v1.cores == 0.5 && v1.memory_bytes == 8192);
+    CHECK(!none.cores && !none.memory_bytes);
+}
+
+TEST(halves_round_to_nearest_even) {
+    for (uint16_t half = 0; half < 0x7bff; ++half) {
+        const float low = half_to_float(half), high = half_to_float(half + 1), middle = (low + high) / 2;
+        CHECK(float_to_half(low) == half && float_to_half(-low) == (half | 0x8000), half);
+        CHECK(float_to_half(middle) == half + half % 2, half);
+        CHECK(float_to_half(std::nextafter(middle, low)) == half && float_to_half(std::nextafter(middle, high)) == half + 1, half);
+    }
+    CHECK(half_to_float(0x3c00) == 1 && half_to_float(1) == 0x1p-24f && half_to_float(0x7bff) == half_max);
+    CHECK(std::isinf(half_to_float(float_to_half(65520))) && std::isnan(half_to_float(float_to_half(NAN))));
+}

@@ -1,0 +1,5 @@
+test(
+  'native',
+  executable('native-tests', 'base_test.cpp', 'graph_test.cpp', 'main.cpp', 'ops_test.cpp', dependencies: core_dependency),
+  timeout: 600,
+)
