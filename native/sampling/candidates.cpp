@@ -11,6 +11,18 @@ void select_best(std::vector<Candidate>& list, size_t count) {
     list.resize(count);
 }
 
+// A value that at least `count` of them reach: the lowest of as many groups' highest. It takes no unpredictable
+// branches, and leaves selection, which is made of them, a few times `count` values to work on.
+float reached_by(size_t count, std::span<const float> values) {
+    float lowest = std::numeric_limits<float>::infinity();
+    for (size_t group = 0; group < count; ++group) {
+        float highest = values[group];
+        for (size_t i = group + count; i < values.size(); i += count) highest = higher(highest, values[i]);
+        lowest = std::min(lowest, highest);
+    }
+    return lowest;
+}
+
 } // namespace
 
 void Candidates::start(bool listed, bool sorted) {
@@ -48,8 +60,14 @@ void Candidates::make_list() {
 // The best `count` tokens lie in the `count` blocks with the best peaks, and none is below the worst of those peaks.
 void Candidates::list_best_blocks(size_t count) {
     const std::span<const float> peaks = raw_.peaks();
+    const float contending = reached_by(count, peaks);
     best_blocks_.resize(peaks.size());
-    for (size_t i = 0; i < peaks.size(); ++i) best_blocks_[i] = {static_cast<Token>(i), peaks[i]};
+    size_t n_contenders = 0;
+    for (size_t i = 0; i < peaks.size(); ++i) {
+        best_blocks_[n_contenders] = {static_cast<Token>(i), peaks[i]};
+        n_contenders += peaks[i] >= contending;
+    }
+    best_blocks_.resize(n_contenders);
     select_best(best_blocks_, count);
     const float floor = best_blocks_.back().logit;
     for (const Candidate& block : best_blocks_)
