@@ -6,6 +6,7 @@ from cpython.number cimport PyNumber_Index
 
 from llama._native.capi cimport bool
 
+import threading
 from array import array
 from collections.abc import Mapping, Set
 
@@ -21,6 +22,14 @@ cdef class SignalWatch:
             finally:
                 error = None
         return 0
+
+
+cdef bint sees_signals() except -1:
+    """Whether this thread runs signal handlers. No other may call is_interrupted().
+
+    Python ends a thread that asks for the GIL during its exit, and to end one inside the library aborts the process.
+    """
+    return threading.get_ident() == threading.main_thread().ident
 
 
 cdef bool is_interrupted(void *watch) noexcept nogil:

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from llama._native cimport capi
-from llama._native.calls cimport SignalWatch, address_of, is_interrupted, token_array
+from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
 from llama._native.errors cimport last_error
 from llama._native.model cimport ModelHandle
 
@@ -177,7 +177,7 @@ cdef class ContextHandle:
         cdef int32_t status
         # One token is soon done, and looking for signals would make it wait for the GIL.
         cdef capi.llama_abort_callback callback = NULL
-        if batch.n_tokens > 1:
+        if batch.n_tokens > 1 and sees_signals():
             callback = is_interrupted
         capi.llama_set_abort_callback(self.context, callback, <void *>self.watch)
         self.decoding = True

@@ -3,7 +3,7 @@
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t
 
 from llama._native cimport capi
-from llama._native.calls cimport SignalWatch, address_of, is_interrupted, token_array
+from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
 from llama._native.errors cimport check, last_error
 
 from array import array
@@ -62,8 +62,9 @@ cdef class ModelHandle:
         params.use_extra_bufts = repack
         params.use_mmap = use_mmap
         params.check_tensors = check_tensors
-        params.progress_callback = keep_loading
-        params.progress_callback_user_data = <void *>watch
+        if sees_signals():
+            params.progress_callback = keep_loading
+            params.progress_callback_user_data = <void *>watch
         with nogil:
             self.model = capi.llama_model_load_from_file(c_path, params)
         watch.raise_if_interrupted()

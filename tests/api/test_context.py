@@ -1,6 +1,8 @@
 import contextlib
 import logging
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -203,3 +205,23 @@ def test_closing_under_another_thread(tiny_path):
         context.close()
         with pytest.raises(llama.ClosedError, match="the context is closed"):
             future.result()
+
+
+EXIT_DURING_A_PREFILL = """
+import os, sys, threading, time, llama
+
+class SlowToGo:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+
+context = llama.Context(llama.Model(sys.argv[1]), n_threads=1, n_ubatch=1)
+context.decode([1])
+threading.Thread(target=context.decode, args=([1] * 30_000,), daemon=True).start()
+time.sleep(0.1)
+os.slow_to_go = SlowToGo()  # Keeps the interpreter half gone for a while.
+"""
+
+
+def test_the_interpreter_may_exit_while_another_thread_decodes(slow_path):
+    done = subprocess.run([sys.executable, "-c", EXIT_DURING_A_PREFILL, slow_path], capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (0, b"")
