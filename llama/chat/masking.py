@@ -36,39 +36,43 @@ def map_strings(value: Any, change: Callable[[str], str], depth: int = 0) -> Any
 
 
 class Mask:
-    """Stand-ins for the first characters of `markers`, chosen to be absent from `taken`."""
+    """Stand-ins for the first characters of `markers`, chosen to be absent from `taken`.
 
-    def __init__(self, markers: tuple[str, ...], taken: Iterable[str]) -> None:
-        self._markers = markers
-        self._longest = max(map(len, markers))
+    A template may look in the messages for its `literals`, such as "</think>". Those that can be no part of a marker
+    stay as they are.
+    """
+
+    def __init__(self, markers: tuple[str, ...], literals: Iterable[str], taken: Iterable[str]) -> None:
         openers = sorted({marker[0] for marker in markers})
         self._stand_ins = dict(zip(openers, _unused_characters(taken), strict=False))
-        self._opener = re.compile("|".join(map(re.escape, openers)))
+        opener = any_of(openers)
+        tags = [text for text in literals if opener.search(text) and not _may_begin_marker(text, opener, markers)]
+        self._tag_or_opener = any_of([*tags, *openers])
 
         self._originals = {stand_in: opener for opener, stand_in in self._stand_ins.items()}
         self._originals |= {_escaped(stand_in): _escaped(opener) for stand_in, opener in self._originals.items()}
-        self._stand_in = re.compile(f"({'|'.join(map(re.escape, self._originals))})")
+        self._stand_in = any_of(self._originals)
 
-    def hide_openers(self, text: str) -> str:
+    def hide(self, text: str) -> str:
         """Hide all that could begin a marker, however the template may cut and join the text."""
-        return text.translate(str.maketrans(self._stand_ins))
-
-    def hide_markers(self, text: str) -> str:
-        """Hide only whole markers, and the start of one at the very end."""
-        end = len(text.rstrip())
-
-        def hide(match: re.Match[str]) -> str:
-            start = match.start()
-            unfinished = end - start < self._longest and any(m.startswith(text[start:end]) for m in self._markers)
-            return self._stand_ins[match[0]] if unfinished or text.startswith(self._markers, start) else match[0]
-
-        return self._opener.sub(hide, text)
+        return self._tag_or_opener.sub(lambda match: self._stand_ins.get(match[0], match[0]), text)
 
     def reveal(self, text: str) -> tuple[str, list[int]]:
         """The text with its characters back, and the byte offsets at which each of those begins and ends."""
         parts = self._stand_in.split(text)
         parts[1::2] = [self._originals[stand_in] for stand_in in parts[1::2]]
         return "".join(parts), list(itertools.accumulate(len(part.encode()) for part in parts[:-1]))
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of the texts, as its one group."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(texts, key=len, reverse=True)))})")
+
+
+def _may_begin_marker(text: str, opener: re.Pattern[str], markers: tuple[str, ...]) -> bool:
+    longest = max(map(len, markers))
+    tails = {text[match.start() : match.start() + longest] for match in opener.finditer(text)}
+    return any(tail.startswith(markers) or any(marker.startswith(tail) for marker in markers) for tail in tails)
 
 
 def _escaped(character: str) -> str:

@@ -227,6 +227,11 @@ def compile_template(source: str) -> jinja2.Template:
         raise ModelFormatError(f"the chat template cannot be compiled: {error}") from None
 
 
+def string_literals(source: str) -> set[str]:
+    """The strings in the expressions of a template that compiles."""
+    return {node.value for node in _Sandbox().parse(source).find_all(nodes.Const) if isinstance(node.value, str)}
+
+
 def render_template(template: jinja2.Template, variables: Mapping[str, object]) -> str:
     """Render, with any failure as a ValueError: it is the template's answer to these messages."""
     reset = _meter.set(_Meter())

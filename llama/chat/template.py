@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from llama.chat.masking import Mask, map_strings
-from llama.chat.sandbox import compile_template, render_template
+from llama.chat.masking import Mask, any_of, map_strings
+from llama.chat.sandbox import compile_template, render_template, string_literals
 
 if TYPE_CHECKING:
     from llama._native.model import ModelHandle
@@ -33,8 +31,9 @@ class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str], markers: Iterable[str]) -> None:
         self._source = source
         self._template = compile_template(source)
+        self._literals = string_literals(source)
         self._special_tokens = special_tokens
-        self._markers = tuple(sorted(filter(None, markers), key=len, reverse=True))
+        self._markers = tuple(filter(None, markers))
         self._openers = {marker[0] for marker in self._markers}
 
     @classmethod
@@ -48,7 +47,7 @@ class ChatTemplate:
         """The prompt that asks for the assistant's next message."""
         _check_messages(messages)
         variables = {"tools": None, "documents": None, "add_generation_prompt": True, **self._special_tokens}
-        now = datetime.now()  # One moment for all the renderings, which are compared.
+        now = datetime.now()  # One moment for both renderings, which are compared.
 
         def render_with(change: Callable[[str], str]) -> str:
             changed = map_strings(messages, change)
@@ -64,20 +63,12 @@ class ChatTemplate:
         if not any(opener in string for string in strings for opener in self._openers):
             return Prompt(text, [])
 
-        mask = Mask(self._markers, [self._source, text, *strings])
-        with contextlib.suppress(ValueError):
-            if (prompt := Prompt(*mask.reveal(render_with(mask.hide_openers)))).text == text:
-                return prompt
-
-        # The template looks for tags in the messages, such as "</think>". Let it see all but the markers.
-        masked = render_with(mask.hide_markers)
+        mask = Mask(self._markers, self._literals, [self._source, text, *strings])
+        masked = render_with(mask.hide)
         prompt = Prompt(*mask.reveal(masked))
-        if prompt.text != text and self._markers_in(masked) == self._markers_in(text):
-            return Prompt(text, [])  # It has itself taken out those that the messages held.
+        if prompt.text != text and (marker := any_of(self._markers)).findall(masked) == marker.findall(text):
+            return Prompt(text, [])  # The mask has misled the template, but every marker in the text is its own.
         return prompt
-
-    def _markers_in(self, text: str) -> list[str]:
-        return re.findall("|".join(map(re.escape, self._markers)), text)
 
 
 def _check_messages(messages: object) -> None:

@@ -2,7 +2,7 @@ import re
 from datetime import datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import llama
@@ -113,10 +113,13 @@ CONTENTS = st.lists(st.lists(FRAGMENTS, max_size=6).map("".join), min_size=1, ma
         "m | tojson(ensure_ascii=true)",
         "m",
         "m.content.split('</think>')[-1]",
+        "m.content.replace('</think>', '')",
+        "m.content.replace('x', '').split('</think>') | join",
         "m.content | escape",
     ],
 )
 @given(CONTENTS)
+@example(["<|</think>end|>", "<xs>"])
 def test_only_the_templates_markers_are_special(expression, contents):
     source = "<|{{ messages[0].role }}|>{% for m in messages %}{{ " + expression + " }}{% endfor %}{{ eos_token }}"
     prompt = render(source, *contents)
@@ -124,6 +127,11 @@ def test_only_the_templates_markers_are_special(expression, contents):
     if "escape" not in expression or not any("[INST]" in content for content in contents):
         assert prompt.text == unmasked.render([{"role": "user", "content": text} for text in contents]).text
     assert special(prompt) == ["<|user|>", "</s>"]
+
+
+def test_a_template_may_take_markers_out_of_messages():
+    prompt = render("{{ messages[0].content.split('</s>')[-1] }}<|end|>", "a</s>b")
+    assert (prompt.text, special(prompt)) == ("b<|end|>", ["<|end|>"])
 
 
 @pytest.mark.parametrize(
