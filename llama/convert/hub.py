@@ -1,6 +1,7 @@
 """Repositories on the Hugging Face Hub."""
 
 import errno
+import hashlib
 import logging
 import re
 from pathlib import Path
@@ -32,7 +33,6 @@ class HubRepository(Repository):
         self.name = repo_id.partition("/")[2]
         self._progress = progress
         self._snapshots = Path(constants.HF_HUB_CACHE, f"models--{repo_id.replace('/', '--')}", "snapshots")
-        self.outage: LlamaError | None = None
         try:
             info = HfApi().model_info(repo_id, timeout=LISTING_TIMEOUT_SECONDS)
         except Exception as error:  # the client raises its HTTP library's errors, which change between versions
@@ -41,23 +41,24 @@ class HubRepository(Repository):
                 raise self.outage from error
             logger.info("%s; using the files downloaded before", self.outage)
             return
-        self._revision = info.sha or ""
-        if not re.fullmatch(r"[0-9a-f]{40,64}", self._revision):
+        self._commit = info.sha or ""
+        if not re.fullmatch(r"[0-9a-f]{40,64}", self._commit):
             raise DownloadError(f"{constants.ENDPOINT} gave no revision for '{repo_id}'")
         self.files = sorted(sibling.rfilename for sibling in info.siblings or [])
 
     def revision(self) -> str:
-        return self._revision
+        # An earlier download may lack an optional file, such as the chat template. That makes it another checkpoint.
+        return hashlib.sha256(ascii([self._commit, self.settings_files()]).encode()).hexdigest()
 
     def fetch(self, file: str) -> Path:
         if self.outage:
-            return self._snapshots / self._revision / file
+            return self._snapshots / self._commit / file
         is_large = file.lower().endswith((".safetensors", ".gguf"))
-        shown = self._progress and is_large and not (self._snapshots / self._revision / file).exists()
+        shown = self._progress and is_large and not (self._snapshots / self._commit / file).exists()
         if shown:
             announce(f"Downloading {file!r} from {self.label}")
         try:
-            path = hf_hub_download(self.label, file, revision=self._revision, tqdm_class=None if shown else _NoBar)
+            path = hf_hub_download(self.label, file, revision=self._commit, tqdm_class=None if shown else _NoBar)
         except Exception as error:
             raise self._explain(error) from error
         return Path(path)
@@ -67,7 +68,7 @@ class HubRepository(Repository):
             snapshot = max(self._snapshots.iterdir(), key=lambda folder: folder.stat().st_mtime_ns)
         except (OSError, ValueError):
             return False
-        self._revision = snapshot.name
+        self._commit = snapshot.name
         self.files = sorted(file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file())
         return True
 

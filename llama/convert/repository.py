@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from llama.convert.files import accessing, quote, read_json_object
-from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelError
+from llama.errors import LlamaError, ModelFormatError, ModelNotFoundError, UnsupportedModelError
 
 SETTINGS_FILES = (
     "config.json",
@@ -27,6 +27,7 @@ class Repository(ABC):
     label: str  # for messages
     name: str  # the model's
     files: list[str]  # relative paths
+    outage: LlamaError | None = None  # if set, why `files` has only those that were downloaded before
 
     @abstractmethod
     def fetch(self, file: str) -> Path:

@@ -26,8 +26,9 @@ def resolve_model(source: str | os.PathLike[str], *, progress: bool = True) -> P
 
     with _open(place, progress=progress) as repository:
         path, spellings = _choose(repository, quant, progress=progress)
-    for spelling in spellings:
-        cache.remember(place, spelling, path)
+    if not repository.outage:  # A choice among part of the files holds only for now.
+        for spelling in spellings:
+            cache.remember(place, spelling, path)
     return path
 
 

@@ -125,6 +125,26 @@ def test_another_type_converts_offline(hub):
     assert embedding_type(resolve_model("org/repo:F16")) == "F16"
 
 
+def test_what_was_converted_from_part_of_a_download_is_not_kept(hub, tmp_path):
+    write_checkpoint(folder := hub.add("org/repo"))
+    (folder / "chat_template.jinja").write_text("Hello")
+    convert("org/repo", tmp_path / "out.gguf")
+    next((tmp_path / "downloads").rglob("snapshots/*/chat_template.jinja")).unlink()
+    hub.status = 403
+    assert llama.Model("org/repo", vocab_only=True).chat_template != "Hello"
+    hub.status = None
+    assert llama.Model("org/repo", vocab_only=True).chat_template == "Hello"
+
+
+def test_an_outage_does_not_change_what_a_name_means(hub):
+    hub.add("org/repo", *QUANTS)
+    resolve_model("org/repo:Q4_0")
+    hub.status = 403
+    assert resolve_model("org/repo").read_text() == "m-Q4_0.gguf"
+    hub.status = None
+    assert resolve_model("org/repo").read_text() == "m-Q4_K_M.gguf"
+
+
 def test_a_cut_conversion_is_made_again(hub):
     write_checkpoint(hub.add("org/repo"))
     whole = (path := resolve_model("org/repo")).read_bytes()
