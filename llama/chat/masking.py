@@ -7,7 +7,7 @@ character replaces one, so a template that trims, slices or counts sees no diffe
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 MAX_DEPTH = 64  # Of lists and mappings in a message.
@@ -35,18 +35,24 @@ def map_strings(value: Any, change: Callable[[str], str], depth: int = 0) -> Any
     raise TypeError(f"messages may hold strings, numbers, lists and mappings, but not {type(value).__name__}")
 
 
+def harmless_tags(literals: Iterable[str], markers: tuple[str, ...]) -> list[str]:
+    """Those of a template's strings, such as "</think>", that begin like a marker somewhere but can never be one."""
+    beginnings = {marker[:end] for marker in markers for end in range(1, len(marker))}
+    longest = max(map(len, markers), default=0)
+    openers = {marker[0] for marker in markers}
+
+    def is_harmless_tag(text: str) -> bool:
+        tails = {text[start : start + longest] for start, character in enumerate(text) if character in openers}
+        return bool(tails) and not any(tail in beginnings or tail.startswith(markers) for tail in tails)
+
+    return list(filter(is_harmless_tag, literals))
+
+
 class Mask:
-    """Stand-ins for the first characters of `markers`, chosen to be absent from `taken`.
+    """Stand-ins for `openers`, chosen to be absent from `taken`. `tags` stay, for the template to find."""
 
-    A template may look in the messages for its `literals`, such as "</think>". Those that can be no part of a marker
-    stay as they are.
-    """
-
-    def __init__(self, markers: tuple[str, ...], literals: Iterable[str], taken: Iterable[str]) -> None:
-        openers = sorted({marker[0] for marker in markers})
+    def __init__(self, openers: Collection[str], tags: Iterable[str], taken: Iterable[str]) -> None:
         self._stand_ins = dict(zip(openers, _unused_characters(taken), strict=False))
-        opener = any_of(openers)
-        tags = [text for text in literals if opener.search(text) and not _may_begin_marker(text, opener, markers)]
         self._tag_or_opener = any_of([*tags, *openers])
 
         self._originals = {stand_in: opener for opener, stand_in in self._stand_ins.items()}
@@ -67,12 +73,6 @@ class Mask:
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:
     """Matches the longest of the texts, as its one group."""
     return re.compile(f"({'|'.join(map(re.escape, sorted(texts, key=len, reverse=True)))})")
-
-
-def _may_begin_marker(text: str, opener: re.Pattern[str], markers: tuple[str, ...]) -> bool:
-    longest = max(map(len, markers))
-    tails = {text[match.start() : match.start() + longest] for match in opener.finditer(text)}
-    return any(tail.startswith(markers) or any(marker.startswith(tail) for marker in markers) for tail in tails)
 
 
 def _escaped(character: str) -> str:

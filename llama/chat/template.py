@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from llama.chat.masking import Mask, any_of, map_strings
+from llama.chat.masking import Mask, any_of, harmless_tags, map_strings
 from llama.chat.sandbox import compile_template, render_template, string_literals
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str], markers: Iterable[str]) -> None:
         self._source = source
         self._template = compile_template(source)
-        self._literals = string_literals(source)
         self._special_tokens = special_tokens
         self._markers = tuple(filter(None, markers))
-        self._openers = {marker[0] for marker in self._markers}
+        self._openers = sorted({marker[0] for marker in self._markers})
+        self._tags = harmless_tags(string_literals(source), self._markers)
 
     @classmethod
     def of(cls, model: ModelHandle) -> ChatTemplate:
@@ -63,7 +63,7 @@ class ChatTemplate:
         if not any(opener in string for string in strings for opener in self._openers):
             return Prompt(text, [])
 
-        mask = Mask(self._markers, self._literals, [self._source, text, *strings])
+        mask = Mask(self._openers, self._tags, [self._source, text, *strings])
         masked = render_with(mask.hide)
         prompt = Prompt(*mask.reveal(masked))
         if prompt.text != text and (marker := any_of(self._markers)).findall(masked) == marker.findall(text):
