@@ -2,11 +2,11 @@
 """GGUF files, weight types and tensor layouts. Types go by name, and shapes have the row length first."""
 
 from cpython.buffer cimport PyBuffer_FillInfo
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
 
 from llama._native cimport capi
+from llama._native.entries cimport read_entries, type_of
 from llama._native.errors cimport check, last_error
 
 import os
@@ -20,20 +20,6 @@ from llama.errors import ClosedError, UnsupportedModelError
 Tensor = namedtuple("Tensor", "name type shape size")
 LayoutTensor = namedtuple("LayoutTensor", "name source shape transform group_rows quant_class optional")
 
-cdef dict DTYPES = {
-    capi.LLAMA_GGUF_TYPE_UINT8: "uint8",
-    capi.LLAMA_GGUF_TYPE_INT8: "int8",
-    capi.LLAMA_GGUF_TYPE_UINT16: "uint16",
-    capi.LLAMA_GGUF_TYPE_INT16: "int16",
-    capi.LLAMA_GGUF_TYPE_UINT32: "uint32",
-    capi.LLAMA_GGUF_TYPE_INT32: "int32",
-    capi.LLAMA_GGUF_TYPE_UINT64: "uint64",
-    capi.LLAMA_GGUF_TYPE_INT64: "int64",
-    capi.LLAMA_GGUF_TYPE_FLOAT32: "float32",
-    capi.LLAMA_GGUF_TYPE_FLOAT64: "float64",
-    capi.LLAMA_GGUF_TYPE_BOOL: "bool",
-}
-cdef dict VALUE_TYPES = {dtype: value_type for value_type, dtype in DTYPES.items()}
 cdef dict TRANSFORMS = {
     capi.LLAMA_TRANSFORM_NONE: "none",
     capi.LLAMA_TRANSFORM_PAIR_ROTARY: "pair_rotary",
@@ -125,19 +111,6 @@ def architecture_for(str model_type):
     return None if name == NULL else to_text(name)
 
 
-cdef object entry_value(const capi.llama_gguf_entry *entry):
-    cdef const capi.llama_string *texts = <const capi.llama_string *>entry.data
-    cdef size_t i
-    if entry.type == capi.LLAMA_GGUF_TYPE_STRING:
-        values = [to_text(PyBytes_FromStringAndSize(texts[i].data, texts[i].size)) for i in range(entry.count)]
-    else:
-        dtype = np.dtype(DTYPES[entry.type])
-        values = np.frombuffer(PyBytes_FromStringAndSize(<const char *>entry.data, entry.count * dtype.itemsize), dtype)
-    if entry.is_array:
-        return values
-    return bool(values[0]) if entry.type == capi.LLAMA_GGUF_TYPE_BOOL else values[0]
-
-
 cdef tuple to_shape(const int64_t *shape, int n_dims):
     return tuple([shape[i] for i in range(n_dims)])
 
@@ -168,13 +141,7 @@ cdef class Header:
 
     def metadata(self):
         """Every key, in order. Numbers are numpy scalars and arrays, whose dtype is the stored type."""
-        cdef capi.llama_gguf_entry entry
-        result = {}
-        for i in range(capi.llama_gguf_n_entries(self.handle)):
-            check(capi.llama_gguf_get_entry(self.handle, i, &entry))
-            key = to_text(entry.key)
-            result[key] = entry_value(&entry)
-        return result
+        return read_entries(self.handle, "surrogateescape")
 
     def tensors(self):
         cdef capi.llama_gguf_tensor tensor
@@ -206,10 +173,8 @@ cdef class Header:
         if not isinstance(value, (bool, np.generic, np.ndarray)) or np.ndim(value) > 1:
             raise TypeError(f"{key!r} takes a str, a list of str, a bool, or a numpy scalar or vector")
         numbers = np.asarray(value)
-        if numbers.dtype.name not in VALUE_TYPES:
-            raise TypeError(f"{key!r} cannot hold values of type {numbers.dtype}")
+        entry.type = type_of(numbers.dtype)
         cdef bytes packed = numbers.astype(numbers.dtype.name).tobytes()  # by name, so in native byte order
-        entry.type = <capi.llama_gguf_type><int>VALUE_TYPES[numbers.dtype.name]
         entry.count = numbers.size
         entry.data = <const char *>packed
         check(capi.llama_gguf_set_entry(self.handle, &entry))

@@ -4,30 +4,10 @@ from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t
 
 from llama._native cimport capi
 from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
-from llama._native.errors cimport check, last_error
+from llama._native.entries cimport read_entries
+from llama._native.errors cimport last_error
 
 from array import array
-
-# The array module's code for each type of number in a GGUF file.
-cdef dict TYPE_CODES = {
-    capi.LLAMA_GGUF_TYPE_UINT8: "B", capi.LLAMA_GGUF_TYPE_INT8: "b",
-    capi.LLAMA_GGUF_TYPE_UINT16: "H", capi.LLAMA_GGUF_TYPE_INT16: "h",
-    capi.LLAMA_GGUF_TYPE_UINT32: "I", capi.LLAMA_GGUF_TYPE_INT32: "i",
-    capi.LLAMA_GGUF_TYPE_UINT64: "Q", capi.LLAMA_GGUF_TYPE_INT64: "q",
-    capi.LLAMA_GGUF_TYPE_FLOAT32: "f", capi.LLAMA_GGUF_TYPE_FLOAT64: "d",
-}
-
-
-cdef list values_of(const capi.llama_gguf_entry *entry):
-    cdef const capi.llama_string *strings = <const capi.llama_string *>entry.data
-    cdef const char *data = <const char *>entry.data
-    if entry.type == capi.LLAMA_GGUF_TYPE_STRING:
-        return [strings[i].data[:strings[i].size].decode("utf-8", "replace") for i in range(entry.count)]
-    if entry.type == capi.LLAMA_GGUF_TYPE_BOOL:
-        return [data[i] != 0 for i in range(entry.count)]
-    numbers = array(TYPE_CODES[entry.type])
-    numbers.frombytes(data[:entry.count * numbers.itemsize])
-    return numbers.tolist()
 
 
 cdef capi.bool keep_loading(float _progress, void *watch) noexcept nogil:
@@ -105,14 +85,8 @@ cdef class ModelHandle:
         return None if source == NULL else source.decode("utf-8", "replace")
 
     def metadata(self):
-        cdef const capi.llama_gguf *gguf = capi.llama_model_get_gguf(self.model)
-        cdef capi.llama_gguf_entry entry
-        metadata = {}
-        for i in range(capi.llama_gguf_n_entries(gguf)):
-            check(capi.llama_gguf_get_entry(gguf, i, &entry))
-            values = values_of(&entry)
-            metadata[entry.key.decode("utf-8", "replace")] = values if entry.is_array else values[0]
-        return metadata
+        entries = read_entries(capi.llama_model_get_gguf(self.model), "replace")
+        return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in entries.items()}
 
     @property
     def add_bos(self):

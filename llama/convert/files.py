@@ -49,12 +49,17 @@ def refuse_stand_in(path: Path, start: bytes) -> None:
         raise ModelFormatError(f"'{path}' is an HTML page: the download saved a web page instead of the file")
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_small_file(path: Path) -> bytes:
     with accessing(path):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise ModelFormatError(f"'{path}' is over the limit of {MAX_JSON_BYTES} bytes")
         raw = path.read_bytes()
     refuse_stand_in(path, raw[:256])
+    return raw
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    raw = read_small_file(path)
     try:
         content = json.loads(raw)
     except (ValueError, RecursionError) as error:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from llama.convert.files import read_small_file
 from llama.convert.vocabulary_json import add_token, read_tokenizer_json
-from llama.convert.vocabulary_parts import Json, Kind, Token, Vocabulary, expect, member, objects, read_bytes, read_json
+from llama.convert.vocabulary_parts import Json, Kind, Token, Vocabulary, expect, member, objects, read_json
 from llama.convert.vocabulary_proto import read_tokenizer_model
 from llama.errors import ModelFormatError
 
@@ -168,7 +169,7 @@ def _read_templates(folder: Path, settings: Json) -> dict[str, str]:
 
 def _read_text(path: Path) -> str:
     try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(read_small_file(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise ModelFormatError(f"{path} is not UTF-8: {error}") from error
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llama.convert.files import MAX_JSON_BYTES, accessing, quote, read_json_object, refuse_stand_in
+from llama.convert.files import quote, read_json_object
 from llama.errors import ModelFormatError
 
 T = TypeVar("T")
@@ -49,15 +49,6 @@ class Vocabulary:
     roles: dict[str, int] = field(default_factory=dict)  # "bos", "eos", ...
     fixed_roles: frozenset[str] = frozenset()  # those that the post-processor fills, whatever the settings say
     stops: list[int] = field(default_factory=list)  # ids other than EOS that end generation
-
-
-def read_bytes(path: Path) -> bytes:
-    with accessing(path):
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise ModelFormatError(f"'{path}' is over the limit of {MAX_JSON_BYTES} bytes")
-        data = path.read_bytes()
-    refuse_stand_in(path, data[:256])
-    return data
 
 
 def read_json(path: Path) -> Json:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from llama.convert.vocabulary_parts import STORED_SPACE, Kind, Token, Vocabulary, read_bytes
+from llama.convert.files import read_small_file
+from llama.convert.vocabulary_parts import STORED_SPACE, Kind, Token, Vocabulary
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 T = TypeVar("T", int, bytes)
@@ -23,7 +24,7 @@ MODEL_TYPES = {1: "Unigram", 2: "BPE", 3: "word", 4: "character"}
 
 def read_tokenizer_model(path: Path) -> Vocabulary:
     try:
-        fields = list(_fields(read_bytes(path)))
+        fields = list(_fields(read_small_file(path)))
         pieces = [_token(_message(value)) for number, value in fields if number == PIECES]
         if not pieces:
             raise ValueError("it has no pieces")
