@@ -51,10 +51,15 @@ install_subdir('include', install_dir: header_dir, strip_directory: true, exclud
 if get_option('python')
   add_languages('cython', native: false)
   subdir('llama/_native')
-  bytecode = []
-  foreach package : ['.', '_native', 'chat', 'cli', 'convert', 'tools']
-    bytecode += package / '__pycache__'
-  endforeach
+  # Exclusions take no patterns, so name the bytecode folder of each package.
+  bytecode = run_command(
+    python,
+    '-c',
+    'import sys, pathlib; root = pathlib.Path(sys.argv[1]); '
+    + 'print(*(p.relative_to(root).with_name("__pycache__") for p in root.rglob("__init__.py")))',
+    meson.current_source_dir() / 'llama',
+    check: true,
+  ).stdout().split()
   install_subdir(
     'llama',
     install_dir: python.get_install_dir(),
