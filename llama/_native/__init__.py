@@ -1,7 +1,8 @@
 """Cython bindings of llama.h, one module a job. The library and its headers are installed here too."""
 
+import os
 import sys
-from pathlib import Path
 
 # In a checkout this folder hides the installed one, which alone has the compiled files: search that as well.
-__path__ += [str(folder) for entry in sys.path if (folder := Path(entry, "llama", "_native")).is_dir()]
+# Unlike Path.is_dir, isdir passes over a folder that may not be read.
+__path__ += filter(os.path.isdir, (f"{entry or os.curdir}/llama/_native" for entry in sys.path))

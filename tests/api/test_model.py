@@ -1,4 +1,5 @@
 import copy
+import json
 import logging
 import shutil
 import subprocess
@@ -20,6 +21,10 @@ def test_importing_the_package_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
 
 
+def test_the_package_imports_beside_a_search_path_that_cannot_be_read():
+    subprocess.run([sys.executable, "-c", "import sys; sys.path.append('x' * 5000); import llama"], check=True)
+
+
 def test_sizes_and_metadata(tiny, tiny_path):
     assert (tiny.n_vocab, tiny.n_ctx_train, tiny.n_embd, tiny.n_layer) == (N_VOCAB, 1024, 256, 2)
     assert tiny.n_params == 261 * 256 + 2 * (6 * 256 * 256 + 2 * 256) + 256
@@ -30,6 +35,7 @@ def test_sizes_and_metadata(tiny, tiny_path):
     assert tiny.metadata["llama.rope.freq_base"] == 10000.0
     assert tiny.metadata["tokenizer.ggml.add_bos_token"] is False
     assert tiny.metadata["tokenizer.ggml.merges"] == ["t h", "th e"]
+    assert json.loads(json.dumps(dict(tiny.metadata))) == tiny.metadata
 
 
 @given(st.text())
