@@ -1,6 +1,5 @@
 """Registers the commands, and turns a user's mistake into one line."""
 
-import io
 import logging
 import os
 import sys
@@ -14,7 +13,7 @@ from llama.cli.cli import cli
 from llama.cli.config import config
 from llama.cli.convert import convert
 from llama.cli.inspect import inspect
-from llama.cli.streams import note
+from llama.cli.streams import NoteHandler, note, prepare_streams
 from llama.cli.tokenize import tokenize
 
 app = typer.Typer(
@@ -40,9 +39,8 @@ def overview(
 
 
 def main() -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A model may write what the locale cannot.
-    logging.basicConfig(format="llama: %(message)s")
+    prepare_streams()
+    logging.getLogger("llama").addHandler(NoteHandler())  # Not the root: the Hub's client prints its own.
     try:
         status = app(prog_name="llama", standalone_mode=False)
         sys.stdout.flush()

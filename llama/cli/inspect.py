@@ -24,7 +24,9 @@ def inspect(
     model: Annotated[
         str | None, typer.Argument(metavar="MODEL", help="A GGUF file, a checkpoint folder or org/repo[:QUANT].")
     ] = None,
-    model_option: Annotated[str | None, typer.Option("-m", "--model", "-hf", help="The same, as a flag.")] = None,
+    model_option: Annotated[
+        str | None, typer.Option("-m", "--model", "-hf", "--hf-repo", help="The same, as a flag.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, in full, as JSON.")] = False,
 ) -> None:
     """Show a model's metadata and tensors, even if it cannot be run."""

@@ -2,12 +2,27 @@
 
 import codecs
 import io
+import logging
+import os
 import sys
 from pathlib import Path
 
 # Text from a model or a file must not be able to drive the terminal. Control characters show as their symbols.
 _VISIBLE = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
 _VISIBLE |= dict.fromkeys(range(0x7F, 0xA0), 0xFFFD)
+
+
+def prepare_streams() -> None:
+    """Lets no text fail to pass: a model may write what the locale cannot, and a terminal may send half a character."""
+    for name, mode, errors in [
+        ("stdin", "r", "surrogateescape"),
+        ("stdout", "w", "backslashreplace"),
+        ("stderr", "w", "backslashreplace"),
+    ]:
+        if getattr(sys, name) is None:  # The command was started with it closed.
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors=errors)
 
 
 def read_prompt(prompt: str | None, file: Path | None) -> str:
@@ -38,3 +53,10 @@ def write(text: str) -> None:
 
 def note(line: str) -> None:
     print(line.translate(_VISIBLE), file=sys.stderr, flush=True)
+
+
+class NoteHandler(logging.Handler):
+    """Warnings quote files, so they too are made safe for the terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"llama: {record.getMessage()}")

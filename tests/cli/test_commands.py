@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import select
 import shlex
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import llama
+from llama.cli.streams import NoteHandler
 from support.scripted_models import write_scripted_model
 
 COMMAND = [sys.executable, "-m", "llama"]
@@ -50,6 +52,10 @@ def test_one_answer(scripted):
 
 def test_a_reply_cut_by_the_context_says_so(scripted):
     assert "cut short" in run("cli", "-m", scripted, "--raw", "-p", "a", "-c", 8)[2]
+
+
+def test_a_warning_is_shown_once(scripted):
+    assert run("cli", "-m", scripted, "-p", "x", "-n", 0, "-ngl", 1)[2].count("llama: there is no GPU") == 1
 
 
 def test_sampling_flags(tiny, tiny_path):
@@ -120,6 +126,29 @@ def test_a_closed_pipe_is_quiet(scripted):
         assert process.stdout.read(1) == b"a"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [("<&-", (1, "", "llama: error: the prompt is empty\n")), ("-p x >&-", (0, "", "")), ("-p x 2>&-", (0, "\n", ""))],
+)
+def test_closed_standard_streams(scripted, rest, expected):
+    line = f"{shlex.join([*COMMAND, 'cli', '-m', str(scripted), '-n', '0'])} {rest}"
+    done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == expected
+
+
+def test_a_stray_byte_does_not_end_a_conversation(scripted, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")
+    status, out, err = run("cli", "-m", scripted, "-i", stdin=b"caf\xc3\none\n")
+    assert (status, out) == (0, "[b]é\n")
+    assert "Not sent" in err
+
+
+def test_logs_cannot_drive_the_terminal(capsys):
+    NoteHandler().handle(logging.makeLogRecord({"msg": "a\x1b[2J"}))
+    assert capsys.readouterr() == ("", "llama: a␛[2J\n")
 
 
 def test_a_conversation_remembers_until_cleared(scripted):
