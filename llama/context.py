@@ -116,7 +116,7 @@ class Context(Owner[ContextHandle]):
             prompt: The whole prompt: token ids, or text in which the names of control tokens are those tokens.
             sampler: A fresh clone of it is used, so it is left as it is. None: `Sampler(model)`.
             max_tokens: None: go on until the model stops or the context is full.
-            stop: Strings that end the text, and are left out of it.
+            stop: Strings that end the text, and are left out of it. A control token's name stops at that token.
         """
         with self._handle.lock:
             return join_chunks(self.stream(prompt, sampler, max_tokens=max_tokens, stop=stop))

@@ -67,6 +67,9 @@ class StopFilter:
         self._held = ""
         self.stopped = False
 
+    def __contains__(self, text: str) -> bool:
+        return text in self._stops
+
     def feed(self, text: str, *, final: bool = False) -> str:
         text, self._held = self._held + text, ""
         # The stop string that is complete first wins, so that the result does not depend on where tokens end.
@@ -123,7 +126,10 @@ class Request:
             return self.finish("stop")
         self.tokens.append(token)
         self.tokens_left -= 1
-        text = self._stop.feed(self._decoder.decode(self._bytes_of(token)))
+        piece = self._bytes_of(token)
+        if not piece and self._model.name(token) in self._stop:  # A control token has no text in which to find it.
+            return replace(self.finish("stop"), tokens=[token])
+        text = self._stop.feed(self._decoder.decode(piece))
         if self._stop.stopped:
             return Chunk(text=text, tokens=[token], finish_reason="stop", usage=self._usage())
         if self.tokens_left == 0:

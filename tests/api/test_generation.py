@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -50,6 +51,13 @@ def test_stop_strings(tiny):
     assert texts(say(tiny, b"aTRE\n", max_tokens=4, stop="TRE\nAAAA")) == ["a", "", "", "TRE"]
     done = join_chunks(say(tiny, b"aTRE\nAAAAb", max_tokens=9, stop=["x", "TRE\nAAAA"]))
     assert (done.text, done.finish_reason, done.usage.completion_tokens) == ("a", "stop", 9)
+
+
+def test_a_control_token_stops_only_if_it_is_named(tiny):
+    tokens = [*b"aT", START, *b"b"]
+    done = join_chunks(say(tiny, tokens, stop=["TRE", "<|im_start|>"]))
+    assert (done.text, done.tokens, done.finish_reason) == ("aT", tokens[:3], "stop")
+    assert join_chunks(say(tiny, tokens, stop="<|")).text == "aTb"
 
 
 @given(st.text("the", max_size=20), st.lists(st.text("the", min_size=1, max_size=4), max_size=3))
@@ -146,6 +154,14 @@ def test_closing_ends_a_stream(tmp_path):
         next(stream)
     with pytest.raises(llama.ClosedError):
         next(stream)
+
+
+def test_closing_ends_a_generation_on_another_thread(tmp_path):
+    path = write_scripted_model(tmp_path / "m.gguf", b"aa", n_ctx_train=1 << 20)
+    context = llama.Context(llama.Model(path), n_threads=1)
+    threading.Timer(0.1, context.close).start()
+    with pytest.raises(llama.ClosedError):
+        context.generate("a")
 
 
 def test_chat(tmp_path):
