@@ -1,14 +1,15 @@
 /* The C API of llama-engine (C99). Link with `llama config --cflags --libs`.
  *
  * Errors     A call fails with NULL or a status code, and never ends the process. The cause is then in
- *            llama_last_error() and llama_last_status(), which belong to the calling thread. A NULL or already
- *            freed handle is such a failure.
+ *            llama_last_error() and llama_last_status(), which belong to the calling thread. A NULL or lately
+ *            freed handle is such a failure. A call that returns nothing also logs its failure as a warning.
  * Ownership  What `*_init*`, `*_load*`, `*_open` and `*_clone` return is yours, to pass to the matching `*_free`,
  *            which accepts NULL. Every other pointer is borrowed from the handle that it came from.
  * Threads    A model, its vocabulary and an opened GGUF file may be shared between threads. A context, a sampler
  *            and a writer serve one thread at a time.
  * Text       Paths and strings are UTF-8.
- * ABI        Parameter structs keep their size. Start from `*_default_params()` and leave `reserved` zeroed.
+ * ABI        Parameter structs keep their size. Start from `*_default_params()` and leave `reserved` zeroed:
+ *            a library refuses fields that are newer than itself.
  */
 #ifndef LLAMA_H
 #define LLAMA_H
@@ -126,6 +127,13 @@ LLAMA_API enum llama_status llama_type_encode(enum llama_type type, const float 
 /* Receives 0 to 1 while a model loads. Returning false cancels the load. */
 typedef bool (*llama_progress_callback)(float progress, void *user_data);
 
+enum llama_split_mode {
+    LLAMA_SPLIT_MODE_NONE = 0,
+    LLAMA_SPLIT_MODE_LAYER = 1,
+    LLAMA_SPLIT_MODE_ROW = 2,
+    LLAMA_SPLIT_MODE_TENSOR = 3,
+};
+
 struct llama_model_params {
     const char *device; /* "cpu", or "reference" for the scalar oracle. NULL picks the fastest. */
     llama_progress_callback progress_callback;
@@ -135,7 +143,12 @@ struct llama_model_params {
     bool use_mmap;        /* False: always copy the weights into memory. */
     bool check_tensors;   /* Refuse weights that are not finite. */
     bool use_extra_bufts; /* Repack the weights for speed if they fit in memory. The results are the same bits. */
-    uint64_t reserved[28];
+    bool use_mlock;       /* Keep the repacked weights out of swap, or warn. */
+    bool use_direct_io;   /* No effect. */
+    enum llama_split_mode split_mode; /* These three say how to share the layers between GPUs, if there are any. */
+    int32_t main_gpu;
+    const float *tensor_split;
+    uint64_t reserved[25];
 };
 
 LLAMA_API struct llama_model_params llama_model_default_params(void);
@@ -242,8 +255,8 @@ LLAMA_API int32_t llama_detokenize(const struct llama_vocab *vocab, const llama_
 
 /* ---- Contexts ----------------------------------------------------------------------------------------------- */
 
-/* Polled by llama_decode on its own thread: before each micro-batch, and some 20 times a second within one.
- * Returning true stops the call. */
+/* Polled by llama_decode on its own thread: before each micro-batch, and between its operations up to 20
+ * times a second. Returning true stops the call. It may not change or free the context. */
 typedef bool (*llama_abort_callback)(void *data);
 
 enum llama_flash_attn_type {
@@ -264,11 +277,15 @@ struct llama_context_params {
     float rope_freq_scale;                      /* 0: the model's own. */
     enum llama_type type_k;                     /* The KV cache's types. Only F16 is supported. */
     enum llama_type type_v;
-    bool no_perf;    /* No effect: the counters cost nothing. */
-    bool kv_unified; /* No effect: sequences always share one pool of pages. */
+    bool no_perf;     /* No effect: the counters cost nothing. */
+    bool kv_unified;  /* Sequences always share one pool. This lets each plan on all of it, and allows 256 ids. */
+    bool offload_kqv; /* These two apply to GPUs, if there are any. */
+    bool op_offload;
     llama_abort_callback abort_callback;
     void *abort_callback_data;
-    uint64_t reserved[24];
+    bool swa_full;      /* Applies to models with sliding windows. */
+    float defrag_thold; /* No effect: pages do not fragment. */
+    uint64_t reserved[23];
 };
 
 LLAMA_API struct llama_context_params llama_context_default_params(void);
@@ -277,7 +294,7 @@ LLAMA_API void llama_free(struct llama_context *ctx);
 
 LLAMA_API const struct llama_model *llama_get_model(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_ctx(const struct llama_context *ctx);
-LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx); /* One sequence may take all of n_ctx. */
+LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx); /* A fair share, which is not enforced. */
 LLAMA_API uint32_t llama_n_batch(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_ubatch(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_seq_max(const struct llama_context *ctx);
@@ -344,7 +361,8 @@ LLAMA_API void llama_memory_clear(llama_memory_t mem, bool data);
 /* Cuts the end off a sequence, or off all for a negative id. False, with nothing changed, if the range would leave
  * later tokens behind. */
 LLAMA_API bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1);
-/* Makes dst a copy of src up to p1, sharing its pages. The range must begin at src's start. */
+/* Makes dst a copy of src up to p1, sharing its pages. The range must begin at src's start, or within what the two
+ * already share. A range short of the whole that dst already has changes nothing. */
 LLAMA_API void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_id seq_id_dst, llama_pos p0,
                                    llama_pos p1);
 LLAMA_API void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id);         /* Empties all the others. */
@@ -376,8 +394,9 @@ struct llama_sampler_i {
     void (*apply)(struct llama_sampler *smpl, llama_token_data_array *cur_p);
     void (*reset)(struct llama_sampler *smpl);
     struct llama_sampler *(*clone)(const struct llama_sampler *smpl);
-    void (*free)(struct llama_sampler *smpl); /* Frees the context alone. */
-    void *reserved[10];
+    void (*free)(struct llama_sampler *smpl);                     /* Frees the context alone. */
+    void (*prime)(struct llama_sampler *smpl, llama_token token); /* Told of each token of a prompt. */
+    void *reserved[9];
 };
 
 struct llama_sampler {
@@ -407,7 +426,8 @@ LLAMA_API struct llama_sampler *llama_sampler_chain_get(struct llama_sampler *ch
 LLAMA_API int llama_sampler_chain_n(const struct llama_sampler *chain);
 LLAMA_API struct llama_sampler *llama_sampler_chain_remove(struct llama_sampler *chain, int32_t i);
 
-/* Stages that choose: a chain ends with one. A draw depends on the seed and the count of tokens accepted. */
+/* Stages that choose: a chain ends with one. A draw depends on the seed, the count of tokens accepted, and the
+ * count of draws since the last of them. */
 LLAMA_API struct llama_sampler *llama_sampler_init_greedy(void);
 LLAMA_API struct llama_sampler *llama_sampler_init_dist(uint32_t seed);
 

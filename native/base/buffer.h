@@ -27,6 +27,9 @@ public:
         return reinterpret_cast<T*>(data_);
     }
 
+    // Keeps it out of swap. False if it is empty, or the system refuses.
+    bool lock() const;
+
     // For scratch memory: growing does not keep the contents.
     void grow_to(size_t size, const char* purpose) {
         if (size > size_) *this = Buffer(size, purpose);

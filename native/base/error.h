@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/concat.h"
+#include "base/quote.h"
 
 namespace llama {
 

@@ -1,23 +1,20 @@
 #include "base/log.h"
 
 #include <cstdio>
-#include <mutex>
+
+#include "base/fork_safe_mutex.h"
 
 namespace llama {
 namespace {
 
-std::mutex sink_mutex;
 LogSink current_sink;
 
 void emit(LogLevel level, const std::string& message, bool wanted_on_stderr) {
     // The sink runs unlocked: it may wait for an interpreter's lock, or call the library.
-    std::unique_lock lock(sink_mutex);
-    const LogSink sink = current_sink;
-    lock.unlock();
-
+    const LogSink sink = log_sink();
     const std::string line = message + '\n';
-    if (sink) {
-        sink(level, line);
+    if (sink.write) {
+        sink.write(level, line.c_str(), sink);
     } else if (wanted_on_stderr) {
         std::fputs(line.c_str(), stderr);
     }
@@ -26,8 +23,13 @@ void emit(LogLevel level, const std::string& message, bool wanted_on_stderr) {
 } // namespace
 
 void set_log_sink(LogSink sink) {
-    const std::lock_guard lock(sink_mutex);
-    current_sink = std::move(sink);
+    const std::lock_guard lock(fork_safe_mutex<LogSink>());
+    current_sink = sink;
+}
+
+LogSink log_sink() {
+    const std::lock_guard lock(fork_safe_mutex<LogSink>());
+    return current_sink;
 }
 
 void log_line(LogLevel level, const std::string& message) { emit(level, message, level >= LogLevel::warning); }

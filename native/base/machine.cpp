@@ -45,8 +45,12 @@ void read_limits(const std::string& folder, ControlGroupLimits& limits) {
     const std::string cpu_max = read_line(folder + "/cpu.max");
     tighten(limits.cores, ratio(cpu_max, cpu_max.substr(cpu_max.find(' ') + 1)));
     tighten(limits.cores, ratio(read_line(folder + "/cpu.cfs_quota_us"), read_line(folder + "/cpu.cfs_period_us")));
-    for (const char* name : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"}) {
-        tighten(limits.memory_bytes, positive_number(read_line(folder + name)));
+    for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
+        const auto limit = positive_number(read_line(folder + name));
+        if (!limit) continue;
+        const std::string taken =
+            read_line(folder + "/memory.stat", "anon ") + read_line(folder + "/memory.stat", "total_rss ");
+        tighten(limits.memory_left, std::max(*limit - positive_number(taken).value_or(0), 0.0));
     }
 }
 
@@ -100,10 +104,12 @@ int usable_cores() {
     return std::clamp(static_cast<int>(std::lround(*cores)), 1, ThreadPool::max_threads);
 }
 
-std::optional<uint64_t> usable_memory() {
-    std::optional<double> bytes = control_group_limits().memory_bytes;
-    if (const auto kib = positive_number(read_line("/proc/meminfo", "MemAvailable:"))) tighten(bytes, *kib * 1024);
-    return bytes ? std::optional(static_cast<uint64_t>(*bytes)) : std::nullopt;
+std::optional<uint64_t> usable_memory(bool with_swap) {
+    const auto kib = [](const char* label) { return positive_number(read_line("/proc/meminfo", label)); };
+    std::optional<double> bytes = control_group_limits().memory_left;
+    if (const auto available = kib("MemAvailable:")) tighten(bytes, *available * 1024);
+    if (!bytes) return std::nullopt;
+    return static_cast<uint64_t>(*bytes + (with_swap ? kib("SwapFree:").value_or(0) * 1024 : 0));
 }
 
 } // namespace llama

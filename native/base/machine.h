@@ -12,12 +12,13 @@ std::string cpu_name();
 // Physical cores in the affinity mask, capped by the control group's quota.
 int usable_cores();
 
-// Bytes that could be kept resident without swapping, capped by the control group's limit. Empty if unknown.
-std::optional<uint64_t> usable_memory();
+// How many more bytes the process could keep, in the machine and in its control group. Cached files do not count as
+// taken. Empty if unknown.
+std::optional<uint64_t> usable_memory(bool with_swap = false);
 
 struct ControlGroupLimits {
     std::optional<double> cores;
-    std::optional<double> memory_bytes;
+    std::optional<double> memory_left; // bytes
 };
 
 // The tightest limits on the process's groups and their ancestors, in version 1 or 2.

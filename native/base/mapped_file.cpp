@@ -20,33 +20,48 @@ namespace {
     fail(status, "cannot ", action, " '", path, "': ", std::generic_category().message(code));
 }
 
-struct Descriptor {
-    int value;
-    ~Descriptor() {
-        if (value >= 0) close(value);
-    }
-};
+int64_t modification_time(const struct stat& info) {
+#ifdef __APPLE__
+    const timespec time = info.st_mtimespec;
+#else
+    const timespec time = info.st_mtim;
+#endif
+    return time.tv_sec * 1'000'000 + time.tv_nsec / 1000;
+}
 
 } // namespace
 
-MappedFile::MappedFile(const std::string& path) {
-    // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
-    const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+MappedFile::Descriptor::~Descriptor() {
+    if (value >= 0) close(value);
+}
+
+// O_NONBLOCK: opening a pipe would otherwise wait for a writer.
+MappedFile::MappedFile(const std::string& path)
+    : path_(path), file_{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
     struct stat info;
-    if (file.value < 0 || fstat(file.value, &info) != 0) fail_with_errno("open", path);
+    if (file_.value < 0 || fstat(file_.value, &info) != 0) fail_with_errno("open", path);
+    modified_ = modification_time(info);
     if (!S_ISREG(info.st_mode)) {
         fail(Status::io, "'", path, "' is ", S_ISDIR(info.st_mode) ? "a folder, not a file" : "not a regular file");
     }
     if (info.st_size == 0) return;
 
     const auto size = static_cast<size_t>(info.st_size);
-    const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.value, 0);
+    const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file_.value, 0);
     if (start == MAP_FAILED) fail_with_errno("map", path);
     bytes_ = {static_cast<const std::byte*>(start), size};
 }
 
 MappedFile::~MappedFile() {
     if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::require_unchanged() const {
+    struct stat info;
+    if (fstat(file_.value, &info) != 0) fail_with_errno("read", path_);
+    if (static_cast<size_t>(info.st_size) != bytes_.size() || modification_time(info) != modified_) {
+        fail(Status::io, "'", path_, "' has changed on disk since it was opened; load it again");
+    }
 }
 
 void MappedFile::release(std::span<const std::byte> part) const {

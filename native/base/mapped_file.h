@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -19,7 +20,18 @@ public:
     // Drops the pages of a part from this process's resident set. They come back from the file if read again.
     void release(std::span<const std::byte> part) const;
 
+    // Throws if the file has been written to since it was mapped. Reading what has been cut off would kill the process.
+    void require_unchanged() const;
+
 private:
+    struct Descriptor {
+        int value;
+        ~Descriptor();
+    };
+
+    const std::string path_;
+    const Descriptor file_;
+    int64_t modified_ = 0;
     std::span<const std::byte> bytes_;
 };
 

@@ -1,1 +1,1 @@
-core_sources += files('buffer.cpp', 'log.cpp', 'machine.cpp', 'mapped_file.cpp', 'thread_pool.cpp')
+core_sources += files('buffer.cpp', 'log.cpp', 'machine.cpp', 'mapped_file.cpp', 'quote.cpp', 'thread_pool.cpp')

@@ -65,12 +65,14 @@ ThreadPool::ThreadPool(int n_threads)
 
 ThreadPool::~ThreadPool() { stop(); }
 
+bool ThreadPool::lost_to_fork() const { return getpid() != process_; }
+
 void ThreadPool::stop() {
     state_ += one_loop | stopping;
     ++alarm_;
     alarm_.notify_all();
     for (std::thread& worker : workers_) {
-        if (getpid() == process_) {
+        if (!lost_to_fork()) {
             worker.join();
         } else {
             // A forked child has the handles but not the threads, so it may neither join nor detach them.

@@ -21,6 +21,8 @@ public:
     ~ThreadPool();
 
     int size() const { return n_threads_; }
+    // In a forked child the pool still works, but on the calling thread alone.
+    bool lost_to_fork() const;
 
     // Calls body(task, thread) for each task in [0, n_tasks). The body must not throw.
     template <class Body>

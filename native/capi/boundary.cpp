@@ -1,9 +1,11 @@
 #include "capi/boundary.h"
 
 #include <cstdio>
-#include <mutex>
 #include <new>
 #include <set>
+
+#include "base/fork_safe_mutex.h"
+#include "base/log.h"
 
 namespace llama::capi {
 namespace {
@@ -18,13 +20,15 @@ llama_status record(Status status, const char* message) noexcept {
 }
 
 struct Registry {
-    std::mutex mutex;
     std::set<std::pair<const void*, const void*>> handles; // address and kind
+    void* retired[256] = {};
+    size_t n_retired = 0;
 };
 
 // Never destroyed: a host may free handles after static destructors have run.
 Registry& registry() {
-    static auto* const instance = new Registry;
+    alignas(Registry) static std::byte storage[sizeof(Registry)];
+    static auto* const instance = new (storage) Registry;
     return *instance;
 }
 
@@ -49,18 +53,32 @@ llama_status record_exception() noexcept {
 }
 
 void register_handle(const void* handle, const char* kind) {
-    const std::lock_guard lock(registry().mutex);
+    const std::lock_guard lock(fork_safe_mutex<Registry>());
     registry().handles.emplace(handle, kind);
 }
 
 void unregister_handle(const void* handle, const char* kind) noexcept {
-    const std::lock_guard lock(registry().mutex);
+    const std::lock_guard lock(fork_safe_mutex<Registry>());
     registry().handles.erase({handle, kind});
+}
+
+void retire(void* storage) noexcept {
+    const std::lock_guard lock(fork_safe_mutex<Registry>());
+    Registry& all = registry();
+    ::operator delete(std::exchange(all.retired[all.n_retired++ % std::size(all.retired)], storage));
+}
+
+void warn_of_last_error() noexcept {
+    try {
+        log(LogLevel::warning, last_message);
+    } catch (...) {
+        // The error is still on record.
+    }
 }
 
 void check_handle(const void* handle, const char* kind) {
     if (!handle) fail(Status::invalid_argument, "the ", kind, " is NULL");
-    const std::lock_guard lock(registry().mutex);
+    const std::lock_guard lock(fork_safe_mutex<Registry>());
     if (!registry().handles.contains({handle, kind})) fail(Status::invalid_argument, "the ", kind, " has been freed");
 }
 

@@ -40,6 +40,24 @@ llama_status guard_status(Body&& body) noexcept {
     }
 }
 
+void warn_of_last_error() noexcept;
+
+// For a call that returns nothing, whose caller is unlikely to ask whether it failed.
+template <class Body>
+void guard_void(Body&& body) noexcept {
+    if (guard_status(body) != LLAMA_STATUS_OK) warn_of_last_error();
+}
+
+// A field that this library does not know must not be silently ignored.
+template <class Params>
+void check_reserved(const Params& params) {
+    for (const auto word : params.reserved) {
+        if (word)
+            fail(Status::unsupported,
+                 "a reserved field is set: start from the default parameters, or use a newer library");
+    }
+}
+
 template <class T>
 T* not_null(T* pointer, const char* name) {
     if (!pointer) fail(Status::invalid_argument, name, " is NULL");
@@ -49,6 +67,7 @@ T* not_null(T* pointer, const char* name) {
 void register_handle(const void* handle, const char* kind);
 void unregister_handle(const void* handle, const char* kind) noexcept;
 void check_handle(const void* handle, const char* kind);
+void retire(void* storage) noexcept;
 
 // The base of a handle's struct, which names itself in `static constexpr char kind[]`. Handles are known by
 // address while they exist, so that a freed one is an error and not a crash.
@@ -59,6 +78,10 @@ public:
     ~Handle() { unregister_handle(this, Self::kind); }
     Handle(const Handle&) = delete;
     Handle& operator=(const Handle&) = delete;
+
+    // The address is held back for a while, so that a stale pointer does not find a new handle there.
+    static void* operator new(size_t size) { return ::operator new(size); }
+    static void operator delete(void* storage) { retire(storage); }
 };
 
 // The object behind a caller's handle.
@@ -71,7 +94,7 @@ T& live(T* handle) {
 // The body of a `*_free` call.
 template <class T>
 void destroy(T* handle) noexcept {
-    if (handle) guard_status([&] { delete &live(handle); });
+    if (handle) guard_void([&] { delete &live(handle); });
 }
 
 } // namespace llama::capi

@@ -10,6 +10,7 @@ using namespace llama::capi;
 namespace {
 
 ContextOptions context_options(const llama_context_params& params) {
+    check_reserved(params);
     for (const llama_type type : {params.type_k, params.type_v}) {
         if (type == LLAMA_TYPE_F16) continue;
         fail(Status::unsupported, "a KV cache of type ", info(static_cast<Type>(type)).name, " is not supported");
@@ -19,12 +20,22 @@ ContextOptions context_options(const llama_context_params& params) {
         .n_ctx = params.n_ctx,
         .n_ubatch = params.n_ubatch != 0 ? params.n_ubatch : params.n_batch,
         .n_sequences = std::max(params.n_seq_max, 1u),
+        .spare_sequences = params.kv_unified,
         .n_threads = params.n_threads,
         .n_threads_batch = params.n_threads_batch,
         .rope_base = params.rope_freq_base,
         .rope_scale = params.rope_freq_scale,
     };
 }
+
+class Decoding {
+public:
+    explicit Decoding(llama_memory_i& memory) : memory_(memory) { memory_.decoding = true; }
+    ~Decoding() { memory_.decoding = false; }
+
+private:
+    llama_memory_i& memory_;
+};
 
 int32_t count_of(const llama_context* ctx, int (Context::*count)() const) {
     return guard(0, [&] { return (live(ctx).context.*count)(); });
@@ -44,6 +55,7 @@ llama_context_params llama_context_default_params(void) {
     params.n_ubatch = ContextOptions{}.n_ubatch;
     params.n_seq_max = 1;
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_AUTO;
+    params.offload_kqv = params.op_offload = true;
     params.type_k = params.type_v = LLAMA_TYPE_F16;
     return params;
 }
@@ -52,13 +64,19 @@ llama_context* llama_init_from_model(llama_model* model, llama_context_params pa
     return guard_pointer([&] {
         if (!live(model).callers_share) fail(Status::invalid_argument, "the model has been freed");
         if (!model->loaded) fail(Status::invalid_argument, "the model was loaded with vocab_only, so it cannot run");
-        auto* ctx = new llama_context(model->callers_share, context_options(params), params.n_batch);
+        auto* ctx = new llama_context(model->callers_share, context_options(params), params);
         llama_set_abort_callback(ctx, params.abort_callback, params.abort_callback_data);
         return ctx;
     });
 }
 
-void llama_free(llama_context* ctx) { destroy(ctx); }
+void llama_free(llama_context* ctx) {
+    if (!ctx) return;
+    guard_void([&] {
+        idle(ctx);
+        delete ctx;
+    });
+}
 
 const llama_model* llama_get_model(const llama_context* ctx) {
     return guard_pointer([&] { return live(ctx).model.get(); });
@@ -66,16 +84,20 @@ const llama_model* llama_get_model(const llama_context* ctx) {
 
 uint32_t llama_n_ctx(const llama_context* ctx) { return count_of(ctx, &Context::n_ctx); }
 
-uint32_t llama_n_ctx_seq(const llama_context* ctx) { return llama_n_ctx(ctx); }
+uint32_t llama_n_ctx_seq(const llama_context* ctx) {
+    return guard(0u, [&] {
+        return live(ctx).params.kv_unified ? llama_n_ctx(ctx) : std::max(llama_n_ctx(ctx) / llama_n_seq_max(ctx), 1u);
+    });
+}
 
 uint32_t llama_n_batch(const llama_context* ctx) {
-    return guard(0u, [&] { return live(ctx).n_batch; });
+    return guard(0u, [&] { return std::min(live(ctx).params.n_batch, llama_n_ctx(ctx)); });
 }
 
 uint32_t llama_n_ubatch(const llama_context* ctx) { return count_of(ctx, &Context::n_ubatch); }
 
 uint32_t llama_n_seq_max(const llama_context* ctx) {
-    return guard(0, [&] { return live(ctx).context.cache().n_sequences(); });
+    return guard(0u, [&] { return std::max(live(ctx).params.n_seq_max, 1u); });
 }
 
 size_t llama_max_parallel_sequences(void) { return ContextOptions::max_sequences; }
@@ -85,19 +107,21 @@ int32_t llama_n_threads(llama_context* ctx) { return count_of(ctx, &Context::n_t
 int32_t llama_n_threads_batch(llama_context* ctx) { return count_of(ctx, &Context::n_threads_batch); }
 
 void llama_set_n_threads(llama_context* ctx, int32_t n_threads, int32_t n_threads_batch) {
-    guard_status([&] { live(ctx).context.set_threads(n_threads, n_threads_batch); });
+    guard_void([&] { idle(ctx).set_threads(n_threads, n_threads_batch); });
 }
 
 void llama_set_abort_callback(llama_context* ctx, llama_abort_callback abort_callback, void* abort_callback_data) {
-    guard_status([&] {
-        auto& should_abort = live(ctx).context.should_abort = nullptr;
+    guard_void([&] {
+        auto& should_abort = idle(ctx).should_abort = nullptr;
         if (abort_callback) should_abort = [=] { return abort_callback(abort_callback_data); };
     });
 }
 
 int32_t llama_decode(llama_context* ctx, llama_batch batch) {
     switch (guard_status([&] {
-        live(ctx).context.decode(
+        Context& context = idle(ctx);
+        const Decoding running(ctx->memory);
+        context.decode(
             {batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits});
     })) {
     case LLAMA_STATUS_OK: return 0;
@@ -110,7 +134,7 @@ int32_t llama_decode(llama_context* ctx, llama_batch batch) {
 }
 
 void llama_synchronize(llama_context* ctx) {
-    guard_status([&] { live(ctx); });
+    guard_void([&] { live(ctx); });
 }
 
 float* llama_get_logits(llama_context* ctx) {
@@ -139,7 +163,7 @@ llama_perf_context_data llama_perf_context(const llama_context* ctx) {
 }
 
 void llama_perf_context_print(const llama_context* ctx) {
-    guard_status([&] {
+    guard_void([&] {
         report(concat("load: ", static_cast<double>(live(ctx).model->load_us) / 1e6, " s"));
         report_work("prefill", ctx->context.counters.batches);
         report_work("decode", ctx->context.counters.single_tokens);
@@ -147,5 +171,5 @@ void llama_perf_context_print(const llama_context* ctx) {
 }
 
 void llama_perf_context_reset(llama_context* ctx) {
-    guard_status([&] { live(ctx).context.counters = {now_us()}; });
+    guard_void([&] { live(ctx).context.counters = {now_us()}; });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "capi/model_handle.h"
 #include "runtime/context.h"
 
@@ -7,16 +9,38 @@ struct llama_memory_i : llama::capi::Handle<llama_memory_i> {
     static constexpr char kind[] = "context's memory";
     explicit llama_memory_i(llama::KvCache& kv_cache) : cache(kv_cache) {}
 
+    // Throws while llama_decode runs, which a callback or another thread must not disturb.
+    void check_idle() const {
+        if (decoding) llama::fail(llama::Status::invalid_argument, "the context is in use: llama_decode is running");
+    }
+
     llama::KvCache& cache;
+    std::atomic<bool> decoding = false;
 };
 
 struct llama_context : llama::capi::Handle<llama_context> {
     static constexpr char kind[] = "context";
-    llama_context(std::shared_ptr<llama_model> owner, const llama::ContextOptions& options, uint32_t batch_size)
-        : model(std::move(owner)), context(*model->loaded, options), memory(context.cache()), n_batch(batch_size) {}
+    llama_context(std::shared_ptr<llama_model> owner, const llama::ContextOptions& options,
+                  const llama_context_params& given)
+        : model(std::move(owner)), context(*model->loaded, options), memory(context.cache()), params(given) {}
 
     const std::shared_ptr<llama_model> model;
     llama::Context context;
     mutable llama_memory_i memory;
-    const uint32_t n_batch;
+    const llama_context_params params;
 };
+
+namespace llama::capi {
+
+// For a call that changes a context.
+inline Context& idle(llama_context* ctx) {
+    live(ctx).memory.check_idle();
+    return ctx->context;
+}
+
+inline KvCache& idle(llama_memory_t memory) {
+    live(memory).check_idle();
+    return memory->cache;
+}
+
+} // namespace llama::capi

@@ -45,8 +45,8 @@ gguf::ValueType value_type(const llama_gguf_entry& entry) {
 gguf::Entry copy_entry(const llama_gguf_entry& from) {
     gguf::Entry entry{not_null(from.key, "the key"), value_type(from), from.is_array, {}, {}};
     if (from.count > gguf::limits::array_length) {
-        fail(Status::invalid_argument, "the key ", gguf::quote(entry.key), " has ", from.count,
-             " values; the limit is ", gguf::limits::array_length);
+        fail(Status::invalid_argument, "the key ", quote(entry.key), " has ", from.count, " values; the limit is ",
+             gguf::limits::array_length);
     }
     if (from.count > 0) not_null(from.data, "the entry's data");
     if (entry.type == gguf::ValueType::string) {

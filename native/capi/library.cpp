@@ -1,5 +1,3 @@
-#include <mutex>
-
 #include "backends/registry.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -9,30 +7,21 @@
 using namespace llama;
 using namespace llama::capi;
 
-namespace {
-
-std::mutex log_mutex;
-llama_log_callback current_callback = nullptr;
-void* current_user_data = nullptr;
-
-} // namespace
-
 void llama_log_set(llama_log_callback log_callback, void* user_data) {
-    guard_status([&] {
-        const auto forward = [=](LogLevel level, const std::string& line) {
-            log_callback(static_cast<llama_log_level>(level), line.c_str(), user_data);
-        };
-        const std::lock_guard lock(log_mutex);
-        set_log_sink(log_callback ? LogSink(forward) : LogSink());
-        current_callback = log_callback;
-        current_user_data = user_data;
+    const auto write = [](LogLevel level, const char* line, const LogSink& sink) {
+        reinterpret_cast<llama_log_callback>(sink.callback)(static_cast<llama_log_level>(level), line, sink.user_data);
+    };
+    guard_void([&] {
+        set_log_sink({log_callback ? +write : nullptr, reinterpret_cast<void (*)()>(log_callback), user_data});
     });
 }
 
 void llama_log_get(llama_log_callback* log_callback, void** user_data) {
-    const std::lock_guard lock(log_mutex);
-    if (log_callback) *log_callback = current_callback;
-    if (user_data) *user_data = current_user_data;
+    guard_void([&] {
+        const LogSink sink = log_sink();
+        if (log_callback) *log_callback = reinterpret_cast<llama_log_callback>(sink.callback);
+        if (user_data) *user_data = sink.user_data;
+    });
 }
 
 void llama_backend_init(void) {}

@@ -8,7 +8,7 @@ using namespace llama::capi;
 namespace {
 
 KvCache& cache_with(llama_memory_t mem, llama_seq_id seq) {
-    KvCache& cache = live(mem).cache;
+    KvCache& cache = idle(mem);
     check_sequence_id(seq, cache.n_sequences());
     return cache;
 }
@@ -29,7 +29,7 @@ llama_memory_t llama_get_memory(const llama_context* ctx) {
 }
 
 void llama_memory_clear(llama_memory_t mem, bool data) {
-    guard_status([&] { live(mem).cache.clear(data); });
+    guard_void([&] { idle(mem).clear(data); });
 }
 
 bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1) {
@@ -52,19 +52,25 @@ bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, 
 
 void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_id seq_id_dst, llama_pos p0,
                          llama_pos p1) {
-    guard_status([&] {
+    guard_void([&] {
         KvCache& cache = cache_with(mem, seq_id_src);
         check_sequence_id(seq_id_dst, cache.n_sequences());
         if (seq_id_src == seq_id_dst) return;
         const auto [begin, end] = slots_in_range(cache, seq_id_src, p0, p1);
-        if (begin > 0)
-            fail(Status::unsupported, "a sequence can be copied only from its start, not from position ", p0);
+        const int shared = cache.n_shared(seq_id_src, seq_id_dst);
+        const bool whole = p0 <= 0 && p1 < 0;
+        if (!whole && (begin >= end || end <= shared)) return;
+        if (begin > shared) {
+            fail(Status::unsupported,
+                 "a sequence can be copied only from its start, or from within what the two share, not from position ",
+                 p0);
+        }
         cache.copy(seq_id_src, seq_id_dst, end);
     });
 }
 
 void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id) {
-    guard_status([&] {
+    guard_void([&] {
         KvCache& cache = cache_with(mem, seq_id);
         for (int seq = 0; seq < cache.n_sequences(); ++seq) {
             if (seq != seq_id) cache.truncate(seq, 0);

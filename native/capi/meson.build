@@ -8,6 +8,7 @@ capi_sources += files(
   'memory.cpp',
   'model.cpp',
   'sampler.cpp',
+  'sampler_handle.cpp',
   'type.cpp',
   'vocab.cpp',
 )

@@ -13,7 +13,10 @@ namespace {
 
 LoadOptions load_options(const llama_model_params& params) {
     using enum LoadOptions::Copy;
-    LoadOptions options{.copy = !params.use_mmap ? always : params.use_extra_bufts ? if_it_fits : never};
+    LoadOptions options{.copy = !params.use_mmap         ? always
+                                : params.use_extra_bufts ? if_it_fits
+                                                         : never,
+                        .lock = params.use_mlock};
     options.progress = [&params](float progress) {
         if (params.progress_callback && !params.progress_callback(progress, params.progress_callback_user_data)) {
             fail(Status::aborted, "loading was cancelled");
@@ -99,6 +102,7 @@ llama_model::llama_model(const std::string& path, const llama_model_params& para
 llama_model_params llama_model_default_params(void) {
     llama_model_params params{};
     params.n_gpu_layers = -1;
+    params.split_mode = LLAMA_SPLIT_MODE_LAYER;
     params.use_mmap = true;
     params.use_extra_bufts = true;
     return params;
@@ -107,7 +111,8 @@ llama_model_params llama_model_default_params(void) {
 llama_model* llama_model_load_from_file(const char* path_model, llama_model_params params) {
     return guard_pointer([&] {
         const int64_t start = now_us();
-        const auto model = std::make_shared<llama_model>(not_null(path_model, "path_model"), params);
+        check_reserved(params);
+        const std::shared_ptr<llama_model> model(new llama_model(not_null(path_model, "path_model"), params));
         model->load_us = now_us() - start;
         model->callers_share = model;
         return model.get();
@@ -116,7 +121,7 @@ llama_model* llama_model_load_from_file(const char* path_model, llama_model_para
 
 void llama_model_free(llama_model* model) {
     if (!model) return;
-    guard_status([&] {
+    guard_void([&] {
         const std::shared_ptr<llama_model> share = std::move(live(model).callers_share);
         if (!share) fail(Status::invalid_argument, "the model has been freed");
     });

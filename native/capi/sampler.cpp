@@ -35,7 +35,7 @@ const char* llama_sampler_name(const llama_sampler* smpl) {
 }
 
 void llama_sampler_accept(llama_sampler* smpl, llama_token token) {
-    guard_status([&] {
+    guard_void([&] {
         check_token(token);
         Sampler::from(smpl).accept(token);
     });
@@ -47,7 +47,7 @@ void llama_sampler_apply(llama_sampler* smpl, llama_token_data_array* cur_p) {
 }
 
 void llama_sampler_reset(llama_sampler* smpl) {
-    guard_status([&] { Sampler::from(smpl).reset(); });
+    guard_void([&] { Sampler::from(smpl).reset(); });
 }
 
 llama_sampler* llama_sampler_clone(const llama_sampler* smpl) {
@@ -56,7 +56,7 @@ llama_sampler* llama_sampler_clone(const llama_sampler* smpl) {
 
 void llama_sampler_free(llama_sampler* smpl) {
     if (!smpl) return;
-    guard_status([&] {
+    guard_void([&] {
         Sampler& sampler = Sampler::from(smpl);
         sampler.check_unowned();
         delete &sampler;
@@ -66,11 +66,14 @@ void llama_sampler_free(llama_sampler* smpl) {
 llama_sampler_chain_params llama_sampler_chain_default_params(void) { return {.no_perf = true, .reserved = {}}; }
 
 llama_sampler* llama_sampler_chain_init(llama_sampler_chain_params params) {
-    return new_sampler([&] { return std::make_unique<sampling::Chain>(!params.no_perf); });
+    return new_sampler([&] {
+        check_reserved(params);
+        return std::make_unique<sampling::Chain>(!params.no_perf);
+    });
 }
 
 void llama_sampler_chain_add(llama_sampler* chain, llama_sampler* smpl) {
-    guard_status([&] { Sampler::from(chain).add_stage(Sampler::from(smpl)); });
+    guard_void([&] { Sampler::from(chain).add_stage(Sampler::from(smpl)); });
 }
 
 llama_sampler* llama_sampler_chain_get(llama_sampler* chain, int32_t i) {
@@ -150,12 +153,12 @@ llama_perf_sampler_data llama_perf_sampler(const llama_sampler* chain) {
 }
 
 void llama_perf_sampler_print(const llama_sampler* chain) {
-    guard_status([&] {
+    guard_void([&] {
         const llama_perf_sampler_data perf = perf_of(chain);
         report(concat("sampling: ", perf.t_sample_ms, " ms for ", perf.n_sample, " tokens"));
     });
 }
 
 void llama_perf_sampler_reset(llama_sampler* chain) {
-    guard_status([&] { Sampler::from(chain).chain().counters = {}; });
+    guard_void([&] { Sampler::from(chain).chain().counters = {}; });
 }

@@ -28,13 +28,15 @@ public:
     std::optional<uint32_t> seed() const override { return stage_->seed(); }
 
 private:
-    static inline llama_sampler_i vtable = {llama_sampler_name,
-                                            llama_sampler_accept,
-                                            llama_sampler_apply,
-                                            llama_sampler_reset,
-                                            llama_sampler_clone,
-                                            nullptr,
-                                            {}};
+    static inline llama_sampler_i vtable = {
+        llama_sampler_name,
+        llama_sampler_accept,
+        llama_sampler_apply,
+        llama_sampler_reset,
+        llama_sampler_clone,
+        nullptr,
+        [](llama_sampler* self, llama_token token) { llama_sampler_prime(self, &token, 1); },
+        {}};
 
     std::unique_ptr<Stage> stage_;
 };
@@ -81,6 +83,10 @@ public:
         if (iface->accept) call(iface->accept, token);
     }
 
+    void prime(Token token) override {
+        if (iface->prime) call(iface->prime, token);
+    }
+
     void reset() override {
         if (iface->reset) call(iface->reset);
     }
@@ -107,6 +113,7 @@ std::unique_ptr<Sampler> Sampler::built_in(std::unique_ptr<Stage> stage) {
 
 std::unique_ptr<Sampler> Sampler::user_written(llama_sampler_i* iface, llama_sampler_context_t ctx) {
     not_null(not_null(iface, "iface")->apply, "iface->apply");
+    check_reserved(*iface);
     return std::make_unique<UserSampler>(iface, ctx);
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/arithmetic.h"
+
 namespace llama::gguf {
 
 static_assert(std::endian::native == std::endian::little, "numbers are copied to and from files as they are");
@@ -24,13 +26,6 @@ constexpr size_t array_length = size_t{1} << 26;
 constexpr size_t alignment = size_t{1} << 24;
 constexpr int64_t tensor_weights = int64_t{1} << 48;
 } // namespace limits
-
-constexpr uint64_t align_up(uint64_t offset, uint64_t alignment) {
-    return (offset + alignment - 1) / alignment * alignment;
-}
-
-// Text from a file, made fit for a message: in quotes, short, and in printable ASCII.
-std::string quote(std::string_view text);
 
 // Refuses a key or a tensor name that is empty, too long, or not a C string.
 void check_name(std::string_view name, const char* what);

@@ -155,7 +155,7 @@ uint64_t check_offsets(std::span<const TensorInfo> tensors, std::span<const uint
 } // namespace
 
 void File::locate_tensors(std::span<const uint64_t> offsets, size_t header_size) {
-    const size_t data_start = align_up(header_size, alignment());
+    const size_t data_start = round_up<uint64_t>(header_size, alignment());
     if (tensors_.empty()) return; // such a file need not be padded
     const auto bytes = mapping_->bytes();
     const uint64_t end = data_start + check_offsets(tensors_, offsets, alignment());

@@ -18,7 +18,7 @@ public:
         uint64_t offset = 0;
         for (const TensorInfo& each : header.tensors()) {
             tensor(each, offset);
-            offset = align_up(offset + each.size, alignment);
+            offset = round_up<uint64_t>(offset + each.size, alignment);
             if (offset >> 62) fail(Status::invalid_argument, "the tensors are too large for one file");
         }
         if (bytes_.size() > limits::header_bytes) {
@@ -96,7 +96,7 @@ void Writer::finish() {
 }
 
 void Writer::pad(size_t unpadded_size) {
-    file_.append(std::vector<std::byte>(align_up(unpadded_size, alignment_) - unpadded_size));
+    file_.append(std::vector<std::byte>(round_up<uint64_t>(unpadded_size, alignment_) - unpadded_size));
 }
 
 } // namespace llama::gguf

@@ -33,6 +33,8 @@ public:
 class Residence {
 public:
     virtual ~Residence() = default;
+    // Whether running reads any weight from the file.
+    virtual bool reads_source() const = 0;
     virtual std::unique_ptr<PageStore> make_pages(const Graph& graph) const = 0;
     // The pages come from make_pages, for a graph with these layers. They and the graph must outlive the executor.
     virtual std::unique_ptr<Executor> compile(const Graph& graph, PageStore& pages, int max_tokens) const = 0;
@@ -43,6 +45,7 @@ struct LoadOptions {
 
     Copy copy = Copy::if_it_fits;             // whether to bring the weights into the backend's fastest form
     const MappedFile* source = nullptr;       // where they lie, so that copied pages can be let go
+    bool lock = false;                        // keep the fastest form out of swap
     std::function<void(float)> progress = {}; // throws to cancel
 };
 

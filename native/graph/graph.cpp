@@ -20,7 +20,11 @@ public:
             }
         }
     }
-    void operator()(const auto&) {}
+    void operator()(const op::RopeStore&) {}
+    void operator()(const op::Attention&) {}
+    void operator()(const op::Route&) {}
+    void operator()(const op::MixExperts&) {}
+    void operator()(const op::SelectOutputs&) {}
 
 private:
     void note(const Weight* weight, bool WeightUse::* use) {

@@ -9,8 +9,6 @@
 
 namespace llama {
 
-// A sequence's tokens fill numbered slots, and each page of the KV cache holds this many of them for every layer.
-inline constexpr int page_slots = 64;
 using PageId = int32_t;
 
 // Neighbouring rows of a micro-batch that continue one sequence.

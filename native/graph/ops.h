@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/constants.h"
 #include "graph/weight.h"
 
 namespace llama {
@@ -20,8 +21,6 @@ struct Value {
 
     explicit operator bool() const { return id >= 0; }
 };
-
-enum class Activation { silu };
 
 // Which two dimensions of a head turn together.
 enum class RopePairs { adjacent, halves };

@@ -15,13 +15,14 @@ public:
     KvCache(PageStore& store, int n_sequences) : store_(store), sequences_(n_sequences) {}
 
     int n_sequences() const { return static_cast<int>(sequences_.size()); }
-    int length(int seq) const { return sequences_[seq].length; }
+    int length(int seq) const { return static_cast<int>(sequences_[seq].serials.size()); }
     int32_t first_position(int seq) const { return sequences_[seq].first_position; }
     int32_t next_position(int seq) const { return first_position(seq) + length(seq); }
     std::span<const PageId> pages(int seq) const { return sequences_[seq].pages; }
 
-    // Whether two sequences are copies of each other.
-    bool same(int a, int b) const { return sequences_[a] == sequences_[b]; }
+    // How many tokens two sequences have in common through copying. They are always the first ones.
+    int n_shared(int a, int b) const;
+    bool same(int a, int b) const { return length(a) == length(b) && n_shared(a, b) == length(a); }
     // Tokens in all sequences, counting those that copies have in common once.
     int64_t n_held() const;
 
@@ -36,17 +37,9 @@ public:
 
 private:
     struct Sequence {
-        int length = 0;
         int32_t first_position = 0;
+        std::vector<uint64_t> serials; // a number for each token that only its copies have too
         std::vector<PageId> pages;
-
-        bool operator==(const Sequence&) const = default;
-    };
-
-    struct Page {
-        int users = 0;
-        int inherited = 0;      // slots that were copied from a shared page, and are counted there
-        mutable int filled = 0; // scratch for n_held
     };
 
     PageId take_page();
@@ -54,8 +47,10 @@ private:
 
     PageStore& store_;
     std::vector<Sequence> sequences_;
-    std::vector<Page> pages_;
+    uint64_t next_serial_ = 0;
+    std::vector<int> page_users_;
     std::vector<PageId> free_pages_;
+    mutable std::vector<int> order_; // scratch for n_held
 };
 
 } // namespace llama

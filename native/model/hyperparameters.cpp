@@ -15,7 +15,7 @@ namespace {
 float rope_scale_of(const ArchitectureKeys& keys) {
     const std::string kind = keys.text("rope.scaling.type", "linear");
     if (kind == "none") return 1;
-    if (kind != "linear") fail(Status::unsupported, "the RoPE scaling '", kind, "' is not supported");
+    if (kind != "linear") fail(Status::unsupported, "the RoPE scaling ", quote(kind), " is not supported");
     return 1 / keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", 1));
 }
 

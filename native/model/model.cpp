@@ -8,9 +8,6 @@ namespace llama {
 
 Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, LoadOptions options, bool check_values)
     : keys_(supported_keys(file.metadata)), sizes_(keys_, n_tokens), weights_(file) {
-    if (const int64_t parts = file.metadata.integer("split.count").value_or(1); parts > 1) {
-        fail(Status::unsupported, "this is one of ", parts, " parts of a split model, which must be merged first");
-    }
     if (file.tensors().empty())
         fail(Status::bad_format, "there are no weights in it; only its vocabulary can be loaded");
 
@@ -20,7 +17,12 @@ Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, LoadO
 
     options.source = file.mapping().get();
     residence_ = backend.load(whole, options);
+    if (residence_->reads_source()) needed_source_ = options.source;
     log(LogLevel::info, "loaded ", sizes_.n_layer, " ", keys_.architecture(), " layers on ", backend.description());
+}
+
+void Model::check_source() const {
+    if (needed_source_) needed_source_->require_unchanged();
 }
 
 Graph Model::graph(const Hyperparameters& sizes, LayerRange range) const {

@@ -17,6 +17,9 @@ public:
     const Hyperparameters& sizes() const { return sizes_; }
     const Residence& residence() const { return *residence_; }
 
+    // Throws if the model still reads its file, and that has changed.
+    void check_source() const;
+
     // `sizes` may differ from the model's own in its RoPE settings.
     Graph graph(const Hyperparameters& sizes, LayerRange range) const;
 
@@ -25,6 +28,7 @@ private:
     Hyperparameters sizes_;
     mutable FileWeights weights_;
     std::unique_ptr<Residence> residence_;
+    const MappedFile* needed_source_ = nullptr;
 };
 
 } // namespace llama

@@ -60,7 +60,7 @@ const Weight* FileWeights::find(const TensorSpec& spec) {
 void FileWeights::require_all_used() const {
     for (const gguf::TensorInfo& tensor : file_.tensors()) {
         if (found_.contains(tensor.name)) continue;
-        fail(Status::unsupported, "the tensor '", tensor.name, "' has no use in this architecture");
+        fail(Status::unsupported, "the tensor ", quote(tensor.name), " has no use in this architecture");
     }
 }
 

@@ -28,7 +28,7 @@ std::span<const int32_t> BatchChecker::check(const Batch& batch) {
     }
 
     const int64_t held = cache_.n_held();
-    if (std::max(held + batch.n_tokens, std::ranges::max(progress_, {}, &Progress::length).length) > n_ctx_) {
+    if (held + batch.n_tokens > n_ctx_) {
         fail(Status::context_full, "the context is full: it holds ", held, " of ", n_ctx_,
              " tokens, and the batch has ", batch.n_tokens, " more");
     }

@@ -36,29 +36,35 @@ Hyperparameters with_overrides(Hyperparameters sizes, const ContextOptions& opti
 } // namespace
 
 Context::Context(const Model& model, const ContextOptions& options)
-    : counters{now_us()}, sizes_(with_overrides(model.sizes(), options)), n_ctx_(context_length(options, sizes_)),
-      n_ubatch_(std::min(checked("n_ubatch", options.n_ubatch, ContextOptions::max_micro_batch), n_ctx_)),
+    : counters{now_us()}, model_(model), sizes_(with_overrides(model.sizes(), options)),
+      n_ctx_(context_length(options, sizes_)),
+      n_ubatch_(
+          checked("n_ubatch", std::min({options.n_ubatch, ContextOptions::max_micro_batch, int64_t{n_ctx_}}), n_ctx_)),
       graph_(model.graph(sizes_, {0, sizes_.n_layer})), pages_(model.residence().make_pages(graph_)),
       executor_(model.residence().compile(graph_, *pages_, n_ubatch_)),
-      cache_(*pages_, checked("n_seq_max", options.n_sequences, ContextOptions::max_sequences)),
+      cache_(*pages_, std::max(checked("n_seq_max", options.n_sequences, ContextOptions::max_sequences),
+                               options.spare_sequences ? 256 : 1)),
       checker_(cache_, sizes_.n_vocab, n_ctx_) {
     set_threads(options.n_threads, options.n_threads_batch);
-    if (n_ctx_ / cache_.n_sequences() > sizes_.n_ctx_train) {
+    if (n_ctx_ / options.n_sequences > sizes_.n_ctx_train) {
         log(LogLevel::warning, "n_ctx is ", n_ctx_, ", but the model was trained on ", sizes_.n_ctx_train,
             " tokens and may falter beyond them");
     }
 }
 
 void Context::set_threads(int for_single_tokens, int for_batches) {
-    auto single = std::make_shared<ThreadPool>(for_single_tokens > 0 ? for_single_tokens : usable_cores());
-    const bool shared = for_batches <= 0 || for_batches == single->size();
-    batch_threads_ = shared ? single : std::make_shared<ThreadPool>(for_batches);
+    const auto pool_of = [](int size, std::shared_ptr<ThreadPool> old) {
+        return old && old->size() == size && !old->lost_to_fork() ? old : std::make_shared<ThreadPool>(size);
+    };
+    auto single = pool_of(for_single_tokens > 0 ? for_single_tokens : usable_cores(), single_threads_);
+    batch_threads_ = for_batches <= 0 || for_batches == single->size() ? single : pool_of(for_batches, batch_threads_);
     single_threads_ = std::move(single);
 }
 
 void Context::decode(const Batch& batch) {
     const int64_t start = now_us();
     const std::span<const int32_t> positions = checker_.check(batch);
+    if (single_threads_->lost_to_fork()) set_threads(n_threads(), n_threads_batch());
 
     output_tokens_.clear();
     try {
@@ -98,6 +104,7 @@ int Context::end_of_micro_batch(const Batch& batch, int begin) const {
 
 size_t Context::run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, float* logits) {
     poll(true);
+    model_.check_source();
     output_rows_.clear();
     for (int row = 0; row < std::ssize(positions); ++row) {
         if (batch.wants_output(begin + row)) output_rows_.push_back(row);

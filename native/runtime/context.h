@@ -19,7 +19,8 @@ struct ContextOptions {
     int64_t n_ctx = 0; // 0: the model's own
     int64_t n_ubatch = 512;
     int64_t n_sequences = 1;
-    int n_threads = 0; // as in set_threads
+    bool spare_sequences = false; // allow at least 256 ids
+    int n_threads = 0;            // as in set_threads
     int n_threads_batch = 0;
     float rope_base = 0; // 0: the model's own
     float rope_scale = 0;
@@ -70,6 +71,7 @@ private:
     void claim_slots(const Batch& batch, int begin, std::span<const int32_t> positions);
     void poll(bool at_once);
 
+    const Model& model_;
     const Hyperparameters sizes_;
     const int n_ctx_;
     const int n_ubatch_;

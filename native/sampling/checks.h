@@ -1,6 +1,7 @@
 // Checks on stages' parameters.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -11,8 +12,10 @@ inline void check_finite(const char* name, float value) {
     if (!std::isfinite(value)) fail(Status::invalid_argument, name, " must be finite, not ", value);
 }
 
-inline void check_probability(const char* name, float value) {
-    if (!(value >= 0 && value <= 1)) fail(Status::invalid_argument, name, " must be from 0 to 1, not ", value);
+// Programs pass values beyond 0 and 1 to turn a filter off.
+inline float as_probability(const char* name, float value) {
+    check_finite(name, value);
+    return std::clamp(value, 0.0f, 1.0f);
 }
 
 } // namespace llama::sampling

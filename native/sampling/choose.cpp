@@ -64,6 +64,7 @@ public:
                 winning_score = score;
             }
         });
+        random_.finish_draw();
         candidates.choose(winner);
         candidates.promise_probabilities();
     }

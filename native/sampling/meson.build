@@ -8,4 +8,3 @@ core_sources += files(
   'random.cpp',
   'reshape.cpp',
 )
-capi_sources += files('../capi/sampler_handle.cpp')

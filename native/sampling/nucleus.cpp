@@ -51,7 +51,7 @@ Candidate reaching(std::span<Candidate> pool, uint64_t needed, const Weights& we
 
 class TopP : public CopyableStage<TopP> {
 public:
-    TopP(float p, size_t min_keep) : p_(p), min_keep_(min_keep) { check_probability("top_p", p); }
+    TopP(float p, size_t min_keep) : p_(as_probability("top_p", p)), min_keep_(min_keep) {}
 
     const char* name() const override { return "top-p"; }
     void apply(Candidates& candidates) override {

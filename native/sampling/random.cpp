@@ -7,12 +7,13 @@ namespace llama::sampling {
 void Random::reset() {
     // Never the highest value, which the C API reads as no seed.
     seed_ = fixed_seed_ ? *fixed_seed_ : std::random_device()() % UINT32_MAX;
-    go_to(0);
+    go_to(0, 0);
 }
 
-void Random::go_to(uint64_t step) {
+void Random::go_to(uint64_t step, uint64_t draws) {
     step_ = step;
-    key_ = split_mix(split_mix(seed_, 0), step);
+    draws_ = draws;
+    key_ = split_mix(split_mix(seed_, draws), step);
 }
 
 } // namespace llama::sampling

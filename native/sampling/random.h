@@ -5,7 +5,7 @@
 
 namespace llama::sampling {
 
-// Counter-based random bits: a pure function of the seed, the step and an index, so that looking changes nothing.
+// Counter-based random bits: a pure function of the seed, the step, the draws made in that step, and an index.
 class Random {
 public:
     // With no seed, it takes one from the system, now and at each reset.
@@ -14,7 +14,8 @@ public:
     uint32_t seed() const { return seed_; }
     uint64_t bits(uint64_t index) const { return split_mix(key_, index); }
 
-    void advance() { go_to(step_ + 1); }
+    void advance() { go_to(step_ + 1, 0); }
+    void finish_draw() { go_to(step_, draws_ + 1); }
     void reset();
 
 private:
@@ -26,11 +27,12 @@ private:
         return z ^ (z >> 31);
     }
 
-    void go_to(uint64_t step);
+    void go_to(uint64_t step, uint64_t draws);
 
     std::optional<uint32_t> fixed_seed_;
     uint32_t seed_ = 0;
     uint64_t step_ = 0;
+    uint64_t draws_ = 0;
     uint64_t key_ = 0;
 };
 

@@ -21,7 +21,7 @@ private:
 
 class MinP : public CopyableStage<MinP> {
 public:
-    MinP(float p, size_t min_keep) : p_(p), min_keep_(min_keep) { check_probability("min_p", p); }
+    MinP(float p, size_t min_keep) : p_(as_probability("min_p", p)), min_keep_(min_keep) {}
 
     const char* name() const override { return "min-p"; }
     void apply(Candidates& candidates) override {

@@ -56,7 +56,7 @@ void ByteBpe::read_merges(const gguf::Metadata& metadata) {
     for (uint32_t rank = 0; rank < merges->size(); ++rank) {
         const std::string_view merge = (*merges)[rank];
         const auto refuse = [&](const auto&... why) {
-            fail(Status::bad_format, "entry ", rank, " of ", key, ", '", merge.substr(0, 100), "', ", why...);
+            fail(Status::bad_format, "entry ", rank, " of ", key, ", ", quote(merge), ", ", why...);
         };
         const auto token_for = [&](std::string_view text) {
             const Token token = table_.find(text);

@@ -131,7 +131,7 @@ const PreTokenizer& PreTokenizer::named(std::string_view name) {
     for (const PreTokenizer& pretokenizer : pretokenizers) {
         if (pretokenizer.name == name) return pretokenizer;
     }
-    fail(Status::unsupported, "the pre-tokenizer '", name, "' is not supported");
+    fail(Status::unsupported, "the pre-tokenizer ", quote(name), " is not supported");
 }
 
 } // namespace llama::text

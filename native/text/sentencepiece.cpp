@@ -21,7 +21,7 @@ SentencePiece::SentencePiece(const gguf::Metadata& metadata, const TokenTable& t
         if (const auto byte = named_byte(stored)) {
             byte_tokens_[*byte] = token;
         } else if (table.traits(token).kind == TokenKind::byte) {
-            fail(Status::bad_format, "token ", token, " is marked as a byte, but reads '", stored.substr(0, 100), "'");
+            fail(Status::bad_format, "token ", token, " is marked as a byte, but reads ", quote(stored));
         }
         if (!table.is_ordinary(token)) continue;
         for (size_t at = stored.find(stored_space, 1); at != npos; at = stored.find(stored_space, at + 1)) {
@@ -40,7 +40,7 @@ SentencePiece::Prefix SentencePiece::read_prefix(const gguf::Metadata& metadata)
     if (!scheme) return Prefix::every;
     if (*scheme == "always") return Prefix::every_unspaced;
     if (*scheme == "first") return Prefix::first_unspaced;
-    fail(Status::unsupported, key, " '", *scheme, "' is not supported");
+    fail(Status::unsupported, key, " ", quote(*scheme), " is not supported");
 }
 
 void SentencePiece::encode(std::string_view text, bool starts_prompt, Encoding& out) const {

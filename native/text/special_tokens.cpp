@@ -9,7 +9,7 @@ namespace llama::text {
 namespace {
 
 // Many published files state only one of the tokens that their model stops with, and some mark the others as
-// ordinary. These names are never anything else.
+// ordinary. In the supported families these names are never anything else.
 constexpr std::string_view turn_ends[] = {
     "<|eot_id|>",         "<|im_end|>", "<|end|>",       "<end_of_turn>",  "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>",
     "<end_of_utterance>", "<|EOT|>",    "<|endoftext|>", "<|end_of_text|>"};

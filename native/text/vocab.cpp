@@ -49,7 +49,7 @@ Vocab::Vocab(const gguf::Metadata& metadata) {
     } else if (*model == "gpt2") {
         load_byte_bpe(metadata);
     } else {
-        fail(Status::unsupported, "the tokenizer model '", *model, "' is not supported");
+        fail(Status::unsupported, "the tokenizer model ", quote(*model), " is not supported");
     }
     size_ = table_.size();
     markers_ = text::Markers(table_);
@@ -97,7 +97,7 @@ const text::Tokenizer& Vocab::tokenizer() const {
 Token Vocab::checked(Token token) const {
     tokenizer();
     if (token < 0 || token >= size_) {
-        fail(Status::invalid_argument, "token ", token, " is out of range: the vocabulary has ", size_, " tokens");
+        fail(Status::invalid_argument, "token id ", token, " is out of range: the vocabulary has ", size_, " tokens");
     }
     return token;
 }

@@ -36,6 +36,7 @@ def take_step(running, held, action, seq, other, length, tokens):
             assert c.memory_seq_rm(memory, -1, length, -1)
             held[:] = [each[:length] for each in held]
         case "copy" if seq != other:
+            c.memory_seq_rm(memory, other, -1, -1)
             c.memory_seq_cp(memory, seq, other, 0, length)
             held[other] = held[seq][:length]
         case "keep":
@@ -104,3 +105,30 @@ def test_what_cannot_be_done_changes_nothing(model):
                 call(running.memory, *arguments)
         assert running.length(1) == 0
         assert running.extend([1]) == fresh_logits(model, [*tokens, 1])
+
+
+def test_a_partial_copy_adds_to_what_is_shared(model):
+    tokens = some_tokens(8)
+    with session(model, n_seq_max=3) as running:
+        running.extend(tokens)
+        c.memory_seq_cp(running.memory, 0, 1, 0, 4)
+        c.memory_seq_cp(running.memory, 0, 1, 4, 8)
+        running.extend([1, 2, 3], 1)
+        c.memory_seq_cp(running.memory, 0, 1, 0, 8)
+        c.memory_seq_cp(running.memory, 2, 1, 0, 8)
+        assert running.extend([4], 1) == fresh_logits(model, [*tokens, 1, 2, 3, 4])
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(sequences, sequences, st.integers(0, 80), st.integers(1, 40)), max_size=6))
+def test_the_context_holds_exactly_n_ctx_distinct_tokens(model, history):
+    with session(model, n_ctx=300, n_seq_max=N_SEQ) as running:
+        held = [[] for _ in range(N_SEQ)]
+        for source, target, kept, added in history:
+            c.memory_seq_cp(running.memory, source, target, -1, -1)
+            c.memory_seq_rm(running.memory, target, kept, -1)
+            running.extend(some_tokens(added), target)
+            held[target] = held[source][:kept] + [object() for _ in range(added)]
+        room = 300 - len(set().union(*held))
+        assert running.decode(some_tokens(room + 1)) == 1
+        assert running.decode(some_tokens(room)) == 0

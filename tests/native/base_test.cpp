@@ -50,10 +50,12 @@ TEST(control_groups_of_both_versions) {
     write("v2", "0::/pod/app\n");
     write("pod/app/cpu.max", "max 100000\n");
     write("pod/app/memory.max", "4096\n");
+    write("pod/app/memory.stat", "anon 1000\nfile 3000\n");
     write("pod/cpu.max", "250000 100000\n");
     write("pod/memory.max", "max\n");
     write("v1", "4:memory:/not/mounted\n2:cpu,cpuacct:/job\n");
     write("memory/memory.limit_in_bytes", "8192\n");
+    write("memory/memory.stat", "rss 1\ntotal_rss 192\n");
     write("cpu,cpuacct/job/cpu.cfs_quota_us", "50000\n");
     write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
     write("cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
@@ -62,9 +64,9 @@ TEST(control_groups_of_both_versions) {
     const auto v2 = control_group_limits(root / "v2", root), v1 = control_group_limits(root / "v1", root);
     const auto none = control_group_limits(root / "absent", root);
     std::filesystem::remove_all(root);
-    CHECK(v2.cores == 2.5 && v2.memory_bytes == 4096);
-    CHECK(v1.cores == 0.5 && v1.memory_bytes == 8192);
-    CHECK(!none.cores && !none.memory_bytes);
+    CHECK(v2.cores == 2.5 && v2.memory_left == 3096);
+    CHECK(v1.cores == 0.5 && v1.memory_left == 8000);
+    CHECK(!none.cores && !none.memory_left);
 }
 
 TEST(halves_round_to_nearest_even) {
@@ -72,7 +74,9 @@ TEST(halves_round_to_nearest_even) {
         const float low = half_to_float(half), high = half_to_float(half + 1), middle = (low + high) / 2;
         CHECK(float_to_half(low) == half && float_to_half(-low) == (half | 0x8000), half);
         CHECK(float_to_half(middle) == half + half % 2, half);
-        CHECK(float_to_half(std::nextafter(middle, low)) == half && float_to_half(std::nextafter(middle, high)) == half + 1, half);
+        CHECK(float_to_half(std::nextafter(middle, low)) == half &&
+                  float_to_half(std::nextafter(middle, high)) == half + 1,
+              half);
     }
     CHECK(half_to_float(0x3c00) == 1 && half_to_float(1) == 0x1p-24f && half_to_float(0x7bff) == half_max);
     CHECK(std::isinf(half_to_float(float_to_half(65520))) && std::isnan(half_to_float(float_to_half(NAN))));

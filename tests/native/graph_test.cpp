@@ -43,11 +43,13 @@ TEST(a_model_may_run_in_ranges_of_layers) {
     std::vector<float> states(70 * 32);
     std::ranges::generate(states, [&] { return random.real(); });
     const std::vector<float> whole = run(graph_of(4, random, {0, 4}), "cpu", states, 70);
-    for (const LayerRange range : {LayerRange{0, 1}, {1, 3}, {3, 4}}) states = run(graph_of(4, random, range), "cpu", states, 70);
+    for (const LayerRange range : {LayerRange{0, 1}, {1, 3}, {3, 4}})
+        states = run(graph_of(4, random, range), "cpu", states, 70);
     CHECK(whole.size() == 70 * 50 && states == whole);
 }
 
 TEST(scratch_does_not_grow_with_depth) {
     Random shallow(2), deep(3);
-    CHECK(plan_buffers(graph_of(40, deep, {0, 40}), 64).size <= plan_buffers(graph_of(4, shallow, {0, 4}), 64).size * 5 / 4);
+    CHECK(plan_buffers(graph_of(40, deep, {0, 40}), 64).size <=
+          plan_buffers(graph_of(4, shallow, {0, 4}), 64).size * 5 / 4);
 }

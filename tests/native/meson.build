@@ -3,3 +3,5 @@ test(
   executable('native-tests', 'base_test.cpp', 'graph_test.cpp', 'main.cpp', 'ops_test.cpp', dependencies: core_dependency),
   timeout: 600,
 )
+
+test('tiers share no symbols', find_program('tier_symbols.py'), args: kernel_libraries)

@@ -29,16 +29,19 @@ std::vector<float> exact_inputs(Random& random, int count) {
     return values;
 }
 
-void compare(const Graph& graph, const std::vector<float>& vectors, int n_tokens, float tolerance, const std::string& what) {
+void compare(const Graph& graph, const std::vector<float>& vectors, int n_tokens, float tolerance,
+             const std::string& what) {
     const std::vector<float> expected = run(graph, "reference", vectors, n_tokens);
     const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
     for (const cpu::Kernels* tier : cpu::usable_tiers()) {
         setenv("LLAMA_CPU_TIER", tier->name, true);
         const std::vector<float> actual = run(graph, "cpu", vectors, n_tokens);
         for (size_t i = 0; i < expected.size(); ++i) {
-            CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " on ", tier->name, " at ", i, ": ", actual[i], " for ", expected[i]);
+            CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " on ", tier->name, " at ", i, ": ", actual[i],
+                  " for ", expected[i]);
         }
-        CHECK(run(graph, "cpu", vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what, " on ", tier->name);
+        CHECK(run(graph, "cpu", vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what, " on ",
+              tier->name);
     }
     unsetenv("LLAMA_CPU_TIER");
 }
@@ -57,15 +60,18 @@ TEST(products_of_every_type) {
     Random random(1);
     for (const TypeInfo& type : runnable_types()) {
         for (const int n_tokens : {1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 13, 14, 31}) {
-            const int columns = type.block_size * random.between(1, 600 / type.block_size), rows = random.between(1, 80);
+            const int columns = type.block_size * random.between(1, 600 / type.block_size),
+                      rows = random.between(1, 80);
             const auto linear = [&] {
-                return Linear{random.weight(type.type, columns, rows), random.between(0, 1) ? random.weight(Type::f32, rows) : nullptr};
+                return Linear{random.weight(type.type, columns, rows),
+                              random.between(0, 1) ? random.weight(Type::f32, rows) : nullptr};
             };
             Graph graph;
             graph.result = graph.add_product({.in = input(graph, columns),
                                               .products = {{linear(), random.between(0, 1) ? linear() : Linear{}}},
                                               .scale = 0.75f});
-            compare(graph, exact_inputs(random, n_tokens * columns), n_tokens, 2e-5f, concat(type.name, " x ", n_tokens));
+            compare(graph, exact_inputs(random, n_tokens * columns), n_tokens, 2e-5f,
+                    concat(type.name, " x ", n_tokens));
         }
     }
 }
@@ -81,12 +87,14 @@ TEST(products_at_the_extremes) {
             weight.data = bytes.data();
             for (std::byte& byte : bytes) {
                 const std::byte before = std::exchange(byte, static_cast<std::byte>(filler));
-                if (!std::ranges::all_of(weight.decoded(), [](float value) { return std::fabs(value) < 1e4; })) byte = before;
+                if (!std::ranges::all_of(weight.decoded(), [](float value) { return std::fabs(value) < 1e4; }))
+                    byte = before;
             }
             Graph graph;
             graph.result = graph.add_product({.in = input(graph, 256), .products = {{{&weight}}}});
             for (const float value : {1.0f, -1.0f}) {
-                for (const int n_tokens : {1, 24}) compare(graph, std::vector(n_tokens * 256, value), n_tokens, 1e-4f, type.name);
+                for (const int n_tokens : {1, 24})
+                    compare(graph, std::vector(n_tokens * 256, value), n_tokens, 1e-4f, type.name);
             }
         }
     }
@@ -112,12 +120,15 @@ TEST(rope_and_attention) {
 
         Graph graph{.ops = {}, .memory = {{0, shape}}, .result = {}};
         const auto product = [&](int rows) { return op::MatMul::Product{{random.weight(Type::f32, 8, rows)}}; };
-        const auto qkv = graph.add_products({input(graph, 8), {product(n_heads * shape.key_size), product(shape.n_heads * shape.key_size),
-                                                               product(shape.n_heads * shape.value_size)}});
+        const auto qkv =
+            graph.add_products({input(graph, 8),
+                                {product(n_heads * shape.key_size), product(shape.n_heads * shape.key_size),
+                                 product(shape.n_heads * shape.value_size)}});
         const Value angles = graph.new_value(2 * n_pairs), queries = graph.new_value(qkv[0].width);
         graph.result = graph.new_value(n_heads * shape.value_size);
         graph.ops.push_back(op::RopeAngles{reals(random, n_pairs), nullptr, angles});
-        graph.ops.push_back(op::RopeStore{qkv[0], qkv[1], qkv[2], angles, round % 2 ? RopePairs::adjacent : RopePairs::halves, 0, queries});
+        graph.ops.push_back(op::RopeStore{qkv[0], qkv[1], qkv[2], angles,
+                                          round % 2 ? RopePairs::adjacent : RopePairs::halves, 0, queries});
         graph.ops.push_back(op::Attention{queries, 0.3f, 0, graph.result});
         // Now and then the two backends round a key or a value to neighbouring halves.
         compare(graph, reals(random, 8 * n_tokens), n_tokens, 1e-3f, concat("round ", round));
@@ -130,14 +141,16 @@ TEST(experts) {
         const int width = random.between(2, 50), hidden = random.between(1, 50), n_tokens = random.between(1, 60);
         const int n_experts = random.between(1, 20), n_chosen = random.between(1, n_experts);
         const auto bank = [&](int columns, int rows) {
-            return Linear{random.weight(Type::f32, columns, rows, n_experts), random.weight(Type::f32, rows, n_experts)};
+            return Linear{random.weight(Type::f32, columns, rows, n_experts),
+                          random.weight(Type::f32, rows, n_experts)};
         };
 
         Graph graph;
         const Value in = input(graph, width), chosen = graph.new_value(n_chosen), shares = graph.new_value(n_chosen);
         const Value logits = graph.add_product({in, {{{random.weight(Type::f32, width, n_experts)}}}});
         graph.ops.push_back(op::Route{logits, round % 2 == 0, chosen, shares});
-        const Value inner = graph.add_product({.in = in, .products = {{bank(width, hidden), bank(width, hidden)}}, .experts = chosen});
+        const Value inner =
+            graph.add_product({.in = in, .products = {{bank(width, hidden), bank(width, hidden)}}, .experts = chosen});
         const Value results = graph.add_product({.in = inner, .products = {{bank(hidden, width)}}, .experts = chosen});
         graph.result = graph.new_value(width);
         graph.ops.push_back(op::MixExperts{results, shares, 0.5f, in, graph.result});

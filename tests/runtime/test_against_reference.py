@@ -70,7 +70,9 @@ def numpy_logits(path):
         else:
             h = mlp(h, layer + ".ffn_{}")
         x = x + key("residual_scale", 1) * h
-    return linear(norm(x, "output_norm"), "output" if "output.weight" in tensors else "token_embd") / key("logit_scale", 1)
+    return linear(norm(x, "output_norm"), "output" if "output.weight" in tensors else "token_embd") / key(
+        "logit_scale", 1
+    )
 
 
 MODELS = {
@@ -85,7 +87,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("options", [*MODELS.values(), *({"weight_type": t} for t in WEIGHT_TYPES)], ids=[*MODELS, *WEIGHT_TYPES])
+@pytest.mark.parametrize(
+    "options", [*MODELS.values(), *({"weight_type": t} for t in WEIGHT_TYPES)], ids=[*MODELS, *WEIGHT_TYPES]
+)
 def test_the_reference_matches_numpy(tmp_path, options):
     path = write_tiny_model(tmp_path / "model.gguf", **options)
     # Now and then the two round a key or a value to neighbouring halves.

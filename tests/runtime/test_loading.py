@@ -17,7 +17,11 @@ def put(name, shape, dtype=np.float32, kind="F32"):
     ("options", "error", "message"),
     [
         ({"arch": "novel"}, llama.UnsupportedModelError, "architecture 'novel'"),
-        ({"edit": lambda tensors: tensors.pop("blk.1.attn_k.weight")}, llama.ModelFormatError, "blk.1.attn_k.weight.*missing"),
+        (
+            {"edit": lambda tensors: tensors.pop("blk.1.attn_k.weight")},
+            llama.ModelFormatError,
+            "blk.1.attn_k.weight.*missing",
+        ),
         ({"edit": dict.clear}, llama.ModelFormatError, "no weights"),
         ({"edit": put("blk.0.extra.weight", 4)}, llama.UnsupportedModelError, "blk.0.extra.weight.*no use"),
         ({"edit": put("blk.0.ffn_up.weight", (9, 256))}, llama.ModelFormatError, "ffn_up.*256 x 9.*256 x 256"),
@@ -38,7 +42,7 @@ def test_the_error_names_the_file_and_the_cause(tmp_path, options, error, messag
         llama.Model(write_tiny_model(tmp_path / "model.gguf", **options))
 
 
-def test_weights_that_are_not_finite_give_nan_and_spare_later_sequences(tmp_path, tier):
+def test_weights_that_are_not_finite_give_nan_and_spare_other_tokens(tmp_path, tier):
     def poison(tensors):
         tensors["token_embd.weight"][0][7, :2] = np.array([np.nan], np.float16).view(np.uint8)
 
@@ -46,6 +50,8 @@ def test_weights_that_are_not_finite_give_nan_and_spare_later_sequences(tmp_path
     context = llama.Context(model)
     expected = context.decode([1, 2, 3])
     assert np.isnan(context.decode([7, 4])).all()
+    context.reset()
+    np.testing.assert_array_equal(context.decode([1, 2, 3, 7], all_logits=True)[2], expected)
     context.reset()
     np.testing.assert_array_equal(context.decode([1, 2, 3]), expected)
 

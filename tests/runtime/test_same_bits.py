@@ -10,10 +10,14 @@ from support.tiny_models import WEIGHT_TYPES, write_tiny_model
 LENGTH = 530
 
 
-@pytest.fixture(scope="module", params=[(a, t) for a in ["llama", "granitemoe"] for t in [*WEIGHT_TYPES, "mixed"]], ids="-".join)
+@pytest.fixture(
+    scope="module", params=[(a, t) for a in ["llama", "granitemoe"] for t in [*WEIGHT_TYPES, "mixed"]], ids="-".join
+)
 def path(request, tmp_path_factory):
     arch, weight_type = request.param
-    return write_tiny_model(tmp_path_factory.mktemp("bits") / "model.gguf", arch, weight_type, n_expert=4, n_expert_used=2)
+    return write_tiny_model(
+        tmp_path_factory.mktemp("bits") / "model.gguf", arch, weight_type, n_expert=4, n_expert_used=2
+    )
 
 
 def random_pieces(rng, ids):
@@ -42,7 +46,9 @@ def test_threads_splits_neighbours_and_repacking_change_nothing(path, tier):
         context = llama.Context(llama.Model(path, repack=repack), 4096, n_threads, n_ubatch=100, n_seq_max=4)
         logits = []
         for piece in random_pieces(rng, ids):
-            batch = {2: piece} | {seq: rng.integers(0, model.n_vocab, rng.integers(1, 6)) for seq in rng.choice([0, 3], rng.integers(3))}
+            batch = {2: piece} | {
+                seq: rng.integers(0, model.n_vocab, rng.integers(1, 6)) for seq in rng.choice([0, 3], rng.integers(3))
+            }
             logits.append(context.decode_batch(dict(sorted(batch.items())), all_logits=True)[2])
         assert_same_bits(np.concatenate(logits), expected)
 

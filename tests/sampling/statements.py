@@ -42,7 +42,7 @@ def split_mix(state, index):
     return z ^ (z >> np.uint64(31))
 
 
-def draw(logits, seed, step):
-    key = split_mix(split_mix(seed, 0)[0], step)[0]
+def draw(logits, seed, step, draws_since=0):
+    key = split_mix(split_mix(seed, draws_since)[0], step)[0]
     uniform = (split_mix(key, np.arange(len(logits))) >> np.uint64(11) | np.uint64(1)) / 2.0**53
     return int(np.argmax(-np.log(-np.log1p(-uniform)) - gaps(logits)))

@@ -53,11 +53,11 @@ def test_a_seed_gives_the_same_tokens_in_every_release():
         assert draws(sampler, 5) == [281, 222, 361, 47, 374]
 
 
-def test_only_accepting_moves_the_draw_on():
+def test_draws_are_keyed_by_tokens_accepted_and_draws_since():
     with chain(("dist", 5)) as sampler:
         apply(sampler, FLAT)
         prime(sampler, [1, 2, 3])
-        assert sample(sampler, FLAT) == statements.draw(FLAT, 5, 0)
+        assert sample(sampler, FLAT) == statements.draw(FLAT, 5, 0, draws_since=1)
         c.sampler_accept(sampler, 9)
         assert sample(sampler, FLAT) == statements.draw(FLAT, 5, 2)
 

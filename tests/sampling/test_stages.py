@@ -119,7 +119,9 @@ def test_any_chain_gives_the_same_from_raw_logits_and_from_an_array(logits, stag
     with chain(*stages, ("dist", seed)) as sampler, succeeds():
         prime(sampler, history)
         for _ in range(3):
-            kept, array = apply(sampler, logits, shuffled(logits))
+            twin = c.sampler_clone(sampler)
+            kept, array = apply(twin, logits, shuffled(logits))
+            c.sampler_free(twin)
             assert sample(sampler, logits) == kept["id"][array.selected]
     assert logits.tobytes() == before
 
@@ -170,10 +172,15 @@ def test_nothing_to_choose_is_an_error(logits, stages):
         assert sample(sampler, [-np.inf, 0]) == 1
 
 
+def test_probabilities_out_of_range_turn_a_filter_off():
+    with chain(("top_p", 1.1, 1), ("min_p", -1, 1)) as sampler:
+        assert len(apply(sampler, [9, 0, -9])[0]) == 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        *[((name, p, 1), f"{name} must be from 0 to 1") for name in ("top_p", "min_p") for p in (-0.1, 1.1, np.nan)],
+        *[((name, p, 1), f"{name} must be finite") for name in ("top_p", "min_p") for p in (np.inf, np.nan)],
         (("temp", np.nan), "temperature must be finite"),
         (("temp", np.inf), "temperature must be finite"),
         (("penalties", -2, 1, 0, 0), "window"),

@@ -1,42 +1,26 @@
 """What only the C API reaches: raw bytes, spans, buffers and handles."""
 
 import ctypes
-from ctypes import c_char_p, c_int32, c_void_p
-from pathlib import Path
+from ctypes import c_int32
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import llama._native
+from capi.binding import c
+from capi.session import load_model
 from text import vocabularies as v
 
 FAILURE = -(2**31)
-INVALID_ARGUMENT = 1
-
-
-class ModelParams(ctypes.Structure):
-    _fields_ = [
-        ("pointers", c_void_p * 3),
-        ("n_gpu_layers", c_int32),
-        ("flags", ctypes.c_bool * 4),
-        ("reserved", ctypes.c_uint64 * 28),
-    ]
 
 
 class Vocab:
     def __init__(self, path):
-        library = next(file for folder in llama._native.__path__ for file in Path(folder).glob("libllama-engine*"))
-        self.c = c = ctypes.CDLL(str(library))
-        c.llama_model_load_from_file.restype = c.llama_model_get_vocab.restype = c_void_p
-        c.llama_last_error.restype = c.llama_vocab_get_text.restype = c_char_p
-        c.llama_vocab_get_score.restype = ctypes.c_float
-        c.llama_vocab_is_control.restype = c.llama_vocab_get_add_bos.restype = ctypes.c_bool
-        self.model = c_void_p(c.llama_model_load_from_file(bytes(path), ModelParams(flags=(True, True))))
-        self.handle = c_void_p(c.llama_model_get_vocab(self.model))
+        self.model = load_model(path, vocab_only=True)
+        self.handle = c.model_get_vocab(self.model)
 
     def call(self, name, *arguments):
-        return getattr(self.c, f"llama_{name}")(self.handle, *arguments)
+        return getattr(c, name)(self.handle, *arguments)
 
     def tokenize(self, text, *plain, add_special=False):
         spans, out = (c_int32 * len(plain))(*plain), (c_int32 * (len(text) + 8))()
@@ -55,7 +39,7 @@ class Vocab:
         return self.text("token_to_piece", [token], lstrip, special)
 
     def free(self):
-        self.c.llama_model_free(self.model)
+        c.model_free(self.model)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +87,7 @@ def test_spans_do_not_cut_the_text(bpe, spm):
 @pytest.mark.parametrize("spans", [(-1, 1), (0, -1), (2, 1), (0, 4), (0, 2, 1, 3), (2, 3, 0, 1)])
 def test_bad_spans(bpe, spans):
     assert bpe.tokenize(b"abc", *spans) == FAILURE
-    assert b"plain span" in bpe.c.llama_last_error()
+    assert b"plain span" in c.last_error()
 
 
 def test_a_small_buffer_gives_the_size_needed(spm):
@@ -117,7 +101,7 @@ def test_a_small_buffer_gives_the_size_needed(spm):
 )
 def test_bad_buffers(spm, arguments):
     assert spm.call("tokenize", *arguments, False, False) == FAILURE
-    assert spm.c.llama_last_status() == INVALID_ARGUMENT
+    assert c.last_status() == c.STATUS_INVALID_ARGUMENT
 
 
 def test_pieces(spm):
@@ -150,4 +134,4 @@ def test_a_freed_vocabulary_is_an_error(tmp_path):
     assert vocab.call("vocab_n_tokens") == 0
     vocab.free()
     assert vocab.call("vocab_n_tokens") == -1
-    assert b"freed" in vocab.c.llama_last_error()
+    assert b"freed" in c.last_error()

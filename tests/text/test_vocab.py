@@ -101,7 +101,7 @@ def test_a_file_with_no_tokenizer(tmp_path, name):
 
 @pytest.mark.parametrize("token", [-2, 4])
 def test_an_id_out_of_range(small, token):
-    with pytest.raises(ValueError, match=f"token {token} is out of range"):
+    with pytest.raises(ValueError, match=f"token id {token} is out of range"):
         small().detokenize([token])
 
 

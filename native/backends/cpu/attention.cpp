@@ -7,8 +7,6 @@
 namespace llama::cpu {
 namespace {
 
-static_assert(slots_per_page == page_slots);
-
 // Queries that take turns on a segment while it is in the cache.
 constexpr int block_queries = 8 * max_tile_queries;
 

@@ -122,6 +122,8 @@ class CpuResidence final : public Residence {
 public:
     CpuResidence(const Graph& graph, const LoadOptions& options) : weights_(graph, chosen_tier(), options) {}
 
+    bool reads_source() const override { return weights_.reads_source(); }
+
     std::unique_ptr<PageStore> make_pages(const Graph& graph) const override {
         return std::make_unique<HostPages>(graph, weights_.kernels.lanes);
     }

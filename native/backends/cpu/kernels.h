@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "graph/constants.h"
 #include "quant/type.h"
 
 namespace llama::cpu {
@@ -57,12 +58,13 @@ struct FormatKernels {
     Tiles expanded = {};
 };
 
-// How a tile's sums become results: residual + scale * (sum + bias) * silu(gate + gate_bias). Any pointer but those
-// to the sums and the outputs may be null.
+// How a tile's sums become results: residual + scale * (sum + bias) * activation(gate + gate_bias). Any pointer but
+// those to the sums and the outputs may be null.
 struct Finish {
     int n_tokens;
     int n_rows;
     float scale;
+    Activation activation;
     const float* sums;
     const float* bias;
     const float* gates;
@@ -76,9 +78,8 @@ struct Finish {
 // A sequence is cut into segments at fixed slots. A query's result over one segment is a partial, and partials are
 // merged in order, so the result is the same whether one thread makes them all or several share them.
 
-inline constexpr int slots_per_page = 64;
 inline constexpr int segment_pages = 4;
-inline constexpr int segment_slots = segment_pages * slots_per_page;
+inline constexpr int segment_slots = segment_pages * page_slots;
 inline constexpr int max_tile_queries = 6;
 
 // One key head's part of a segment. A page's keys lie as [slot / lanes][dimension][slot % lanes], so that a lane is

@@ -158,6 +158,7 @@ void MatMulRunner::run_strip(const Job& job, int index, const op::MatMul& op, co
     Finish tile{};
     tile.n_rows = std::min(matrix.strip_rows, matrix.weight.rows - first_row);
     tile.scale = op.scale;
+    tile.activation = op.activation;
     tile.bias = linear.bias;
     tile.gate_bias = gate.bias;
     for (size_t done = 0; done < job.slots.size(); done += step) {

@@ -67,6 +67,11 @@ Weights::Weights(const Graph& graph, const Kernels& tier, const LoadOptions& opt
         bytes += repacked_bytes(matrix);
     }
     if (reserve(bytes, options.copy)) repack(to_repack, options);
+    if (options.lock && !repacked_.lock()) log(LogLevel::warning, "the weights could not be locked in memory");
+}
+
+bool Weights::reads_source() const {
+    return std::ranges::any_of(matrices_, [](const auto& entry) { return !entry.second.repacked; });
 }
 
 bool Weights::reserve(size_t bytes, LoadOptions::Copy copy) {
@@ -100,6 +105,7 @@ void Weights::repack(const std::vector<Matrix*>& matrices, const LoadOptions& op
                 options.progress(static_cast<float>(offset + done * strip_bytes) /
                                  static_cast<float>(repacked_.size()));
             }
+            if (options.source) options.source->require_unchanged();
             const size_t end = std::min(done + step, n_strips);
             threads.for_each(static_cast<int>(end - done), [&](int task, int) {
                 const size_t strip = done + task;

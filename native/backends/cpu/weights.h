@@ -39,6 +39,8 @@ public:
     // Null for an absent weight.
     const float* floats(const Weight* weight) const { return weight ? vectors_.at(weight).data() : nullptr; }
 
+    bool reads_source() const;
+
     const Kernels& kernels;
 
 private:

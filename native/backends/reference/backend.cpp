@@ -237,6 +237,8 @@ private:
 // The weights are read where they lie.
 class ReferenceResidence final : public Residence {
 public:
+    bool reads_source() const override { return true; }
+
     std::unique_ptr<PageStore> make_pages(const Graph& graph) const override {
         return std::make_unique<HostPages>(graph, 1);
     }

@@ -30,7 +30,7 @@ template <int n_queries>
 void score(const Segment& segment, const float* const* queries, int n_slots, float (*scores)[segment_slots]) {
     constexpr int vectors = attention_vectors<n_queries>;
     for (int slot = 0; slot < n_slots; slot += vectors * lanes) {
-        const uint16_t* keys = segment.keys[slot / slots_per_page] + slot % slots_per_page * segment.key_size;
+        const uint16_t* keys = segment.keys[slot / page_slots] + slot % page_slots * segment.key_size;
         Floats sums[n_queries][vectors] = {};
         add_products(sums, [&](int q) { return queries[q]; }, keys, segment.key_size, lanes, lanes * segment.key_size);
         LLAMA_UNROLL for (int q = 0; q < n_queries; ++q) {
@@ -40,8 +40,8 @@ void score(const Segment& segment, const float* const* queries, int n_slots, flo
     }
 }
 
-// Turns the visible scores into weights, and those up to n_slots into zeros.
-inline PartialTail weigh(float* scores, int visible, int n_slots) {
+// Turns the visible scores into weights.
+inline PartialTail weigh(float* scores, int visible) {
     const int last = (visible - 1) / lanes * lanes;
     const Floats hidden = splat(-__builtin_inff());
     Floats highest = lane_numbers() < visible - last ? load<Floats>(scores + last) : hidden;
@@ -55,18 +55,27 @@ inline PartialTail weigh(float* scores, int visible, int n_slots) {
         store(scores + slot, weights);
         total += weights;
     }
-    for (int slot = last + lanes; slot < n_slots; slot += lanes) store(scores + slot, Floats{});
     return {highest_score, sum_of(total)};
 }
 
 template <int n_queries, int vectors>
-void blend(const Segment& segment, const float (*weights)[segment_slots], int n_slots, int dimension, float* partials,
-           size_t partial_size) {
+void blend(const Segment& segment, const float (*weights)[segment_slots], const int* visible, int dimension,
+           float* partials, size_t partial_size) {
     Floats sums[n_queries][vectors] = {};
-    for (int slot = 0; slot < n_slots; slot += slots_per_page) {
+    for (int slot = 0; slot < visible[0]; slot += page_slots) {
         add_products(
-            sums, [&](int q) { return weights[q] + slot; }, segment.values[slot / slots_per_page] + dimension,
-            lesser(n_slots - slot, slots_per_page), segment.padded_value_size, lanes);
+            sums, [&](int q) { return weights[q] + slot; }, segment.values[slot / page_slots] + dimension,
+            lesser(visible[0] - slot, page_slots), segment.padded_value_size, lanes);
+    }
+    // A slot that a query cannot see is skipped, because a weight of zero would not hide a NaN in it.
+    for (int slot = visible[0]; slot < visible[n_queries - 1]; ++slot) {
+        const uint16_t* values =
+            segment.values[slot / page_slots] + slot % page_slots * segment.padded_value_size + dimension;
+        LLAMA_UNROLL for (int q = 1; q < n_queries; ++q) {
+            if (slot >= visible[q]) continue;
+            LLAMA_UNROLL for (int v = 0; v < vectors; ++v) sums[q][v] =
+                fma(splat(weights[q][slot]), load_halves(values + v * lanes), sums[q][v]);
+        }
     }
     LLAMA_UNROLL for (int q = 0; q < n_queries; ++q) {
         LLAMA_UNROLL for (int v = 0; v < vectors; ++v)
@@ -77,21 +86,21 @@ void blend(const Segment& segment, const float (*weights)[segment_slots], int n_
 template <int n_queries>
 [[gnu::flatten]] void attend(const Segment& segment, const float* const* queries, const int* visible, float* partials) {
     constexpr int vectors = attention_vectors<n_queries>;
-    const int n_slots = visible[n_queries - 1], size = segment.padded_value_size;
+    const int size = segment.padded_value_size;
     const size_t partial_size = size + sizeof(PartialTail) / sizeof(float);
 
     alignas(64) float scores[n_queries][segment_slots];
-    score<n_queries>(segment, queries, n_slots, scores);
+    score<n_queries>(segment, queries, visible[n_queries - 1], scores);
     _Pragma("GCC unroll 1") for (int q = 0; q < n_queries; ++q) {
-        store(partials + q * partial_size + size, weigh(scores[q], visible[q], n_slots));
+        store(partials + q * partial_size + size, weigh(scores[q], visible[q]));
     }
 
     int dimension = 0;
     for (; dimension + vectors * lanes <= size; dimension += vectors * lanes) {
-        blend<n_queries, vectors>(segment, scores, n_slots, dimension, partials, partial_size);
+        blend<n_queries, vectors>(segment, scores, visible, dimension, partials, partial_size);
     }
     for (; dimension < size; dimension += lanes) {
-        blend<n_queries, 1>(segment, scores, n_slots, dimension, partials, partial_size);
+        blend<n_queries, 1>(segment, scores, visible, dimension, partials, partial_size);
     }
 }
 

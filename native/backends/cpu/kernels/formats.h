@@ -12,40 +12,44 @@ namespace {
 
 // The arithmetic of a format. Formats that agree in it share their tiles for many tokens.
 
+struct Unquantized {
+    static constexpr int size = 1;
+};
+
 // Blocks of 32: weight = scale() * (quad - offset), or with no_offset, scale() * quad + minimum().
 constexpr int no_offset = -1;
 template <int largest_, int offset_>
 struct SmallBlocks {
     using Arithmetic = SmallBlocks;
-    static constexpr int size = 32, largest = largest_, offset = offset_, n_groups = 0;
+    static constexpr int size = 32, largest = largest_, offset = offset_, group_size = size, n_groups = 0;
 };
 
 // Blocks of 256: weight = scale() * group_scale(g) * quad - minimum_scale() * the group's minimum. The minimums come
-// in pairs, in the order of Input256's sums.
+// in pairs, in the order of Input256's sums. A format's `sharing_runs` says how many runs lie in the same bytes.
 template <int largest_, int group_size_>
 struct LargeBlocks {
     using Arithmetic = LargeBlocks;
     static constexpr int size = 256, largest = largest_, group_size = group_size_, n_groups = size / group_size;
 };
 
-// Where a block's two-byte fields are.
-template <size_t bytes_, size_t halves_begin_, size_t n_halves>
-struct Stored : Fields {
-    static constexpr size_t bytes = bytes_, halves_begin = halves_begin_, halves_end = halves_begin + 2 * n_halves;
-};
-
 constexpr int32_t each_byte(int value) { return static_cast<int32_t>(value * 0x01010101u); }
 inline Ints bit_field(Ints words, int shift, int bits) { return words >> shift & each_byte((1 << bits) - 1); }
 
-struct F32 : Stored<4, 0, 0> {
+// The same bits, moved to just above a nibble.
+inline Ints top_field(Ints words, int shift, int bits) {
+    if (!__builtin_constant_p(shift)) return bit_field(words, shift, bits) << 4;
+    return (shift < 4 ? words << (4 - shift) : words >> (shift - 4)) & each_byte(((1 << bits) - 1) << 4);
+}
+
+struct F32 : Stored<4, 0, 0>, Unquantized {
     Floats weight() const { return as_floats(word(0)); }
 };
 
-struct F16 : Stored<2, 0, 1> {
+struct F16 : Stored<2, 0, 1>, Unquantized {
     Floats weight() const { return half(0); }
 };
 
-struct BF16 : Stored<2, 0, 1> {
+struct BF16 : Stored<2, 0, 1>, Unquantized {
     Floats weight() const { return as_floats(load_shorts(half_word(0)) << 16); }
 };
 
@@ -82,18 +86,20 @@ struct Q8_0 : Stored<sizeof(blocks::Q8_0), 0, 1>, SmallBlocks<255, signed_weight
 // Q4_K and Q5_K.
 template <class Block, int bits>
 struct GroupedNibbles : Stored<sizeof(Block), 0, 2>, LargeBlocks<(1 << bits) - 1, 32> {
+    static constexpr int sharing_runs = 2;
+
     Floats scale() const { return this->half(offsetof(Block, scale)); }
     Floats minimum_scale() const { return this->half(offsetof(Block, minimum_scale)); }
 
-    Ints group_scale(int g) const { return as_multiplier(six_bit_values(0, g / 4) >> g % 4 * 8 & 63); }
-    Ints minimum_pair(int p) const { return (p % 2 ? odd_bytes : even_bytes)(six_bit_values(1, p / 2)); }
+    Ints group_scale(unsigned g) const { return as_multiplier(six_bit_values(0, g / 4) >> g % 4 * 8 & 63); }
+    Ints minimum_pair(int p) const { return bytes_apart(six_bit_values(1, p / 2), p % 2); }
 
-    Ints quad(int run, int i) const {
+    Ints quad(size_t run, size_t i) const {
         const Ints low = bit_field(this->word(offsetof(Block, nibbles) + run / 2 * 32 + 4 * i), run % 2 * 4, 4);
         if constexpr (bits == 4) {
             return low;
         } else {
-            return low | bit_field(this->word(offsetof(Block, fifth_bits) + 4 * i), run, 1) << 4;
+            return low | top_field(this->word(offsetof(Block, fifth_bits) + 4 * i), run, 1);
         }
     }
 
@@ -112,32 +118,41 @@ using Q5_K = GroupedNibbles<blocks::Q5_K, 5>;
 // Its offset of 32 acts as a minimum of 32 times each group's scale.
 struct Q6_K : Stored<sizeof(blocks::Q6_K), offsetof(blocks::Q6_K, scale), 1>, LargeBlocks<63, 16> {
     using Block = blocks::Q6_K;
+    static constexpr int sharing_runs = 4;
 
-    Floats scale() const { return half(offsetof(Block, scale)); }
+    // The scales move to the front, and the three words behind each quad side by side.
+    static constexpr size_t place(size_t offset) {
+        if (offset >= offsetof(Block, group_scales)) return offset - offsetof(Block, group_scales);
+        const size_t i = offset % 32 / 4;
+        return offset < offsetof(Block, top_bits) ? trio(offset / 64, i) + offset / 32 % 2 * 4
+                                                  : trio(offset / 32 % 2, i) + 8;
+    }
+
+    Floats scale() const { return half(place(offsetof(Block, scale))); }
     Floats minimum_scale() const { return scale() * 32.0f; }
 
-    Ints group_scale(int g) const { return as_multiplier(four_scales(g / 4) << (24 - g % 4 * 8) >> 24); }
-    Ints minimum_pair(int p) const { return (p % 2 ? odd_signed_bytes : even_signed_bytes)(four_scales(p / 2)); }
+    Ints group_scale(unsigned g) const { return as_multiplier(word(g / 4 * 4) << (24 - g % 4 * 8) >> 24); }
+    Ints minimum_pair(int p) const { return signed_bytes_apart(word(p / 2 * 4), p % 2); }
 
-    Ints quad(int run, int i) const {
-        const Ints low = word(offsetof(Block, nibbles) + run / 4 * 64 + run % 2 * 32 + 4 * i);
-        const Ints top = word(offsetof(Block, top_bits) + run / 4 * 32 + 4 * i);
-        return bit_field(low, run % 4 / 2 * 4, 4) | bit_field(top, run % 4 * 2, 2) << 4;
+    Ints quad(size_t run, size_t i) const {
+        const Ints low = word(trio(run / 4, i) + run % 2 * 4), top = word(trio(run / 4, i) + 8);
+        return bit_field(low, run % 4 / 2 * 4, 4) | top_field(top, run % 4 * 2, 2);
     }
 
 private:
-    Ints four_scales(int four) const { return word(offsetof(Block, group_scales) + 4 * four); }
+    static constexpr size_t trio(size_t half, size_t i) { return 18 + 96 * half + 12 * i; }
 };
 
 // Any quantized format with all that it yields written out as words: the quads, the two scales, and then each group's
 // scale and the pairs of minimums.
 template <class Arithmetic>
 struct Expanded : Fields, Arithmetic {
+    static constexpr int sharing_runs = 1;
     static constexpr size_t scales_at = Arithmetic::size, groups_at = scales_at + 8;
     static constexpr size_t pairs_at = groups_at + 4 * Arithmetic::n_groups;
     static constexpr size_t bytes = pairs_at + 2 * Arithmetic::n_groups;
 
-    Ints quad(int run, int i) const { return word(32 * run + 4 * i); }
+    Ints quad(size_t run, size_t i) const { return word(32 * run + 4 * i); }
     Floats scale() const { return as_floats(word(scales_at)); }
     Floats minimum() const { return as_floats(word(scales_at + 4)); }
     Floats minimum_scale() const { return minimum(); }

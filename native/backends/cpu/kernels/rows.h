@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/strip.h"
+#include "quant/half.h"
 
 namespace llama::cpu {
 namespace {
@@ -49,6 +50,13 @@ void quantize_256(const float* values, int count, Input256* blocks) {
     }
 }
 
+inline Floats activate(Activation activation, Floats x) {
+    switch (activation) {
+    case Activation::silu: return x / (1.0f + exponential(-x));
+    }
+    return x;
+}
+
 [[gnu::flatten]] void finish(const Finish& tile) {
     for (int row = 0; row < tile.n_rows; row += lanes) {
         const int count = tile.n_rows - row;
@@ -57,8 +65,7 @@ void quantize_256(const float* values, int count, Input256* blocks) {
         for (int t = 0; t < tile.n_tokens; ++t) {
             Floats result = (load<Floats>(tile.sums + t * strip_rows + row) + bias) * tile.scale;
             if (tile.gates) {
-                const Floats gate = load<Floats>(tile.gates + t * strip_rows + row) + gate_bias;
-                result *= gate / (1.0f + exponential(-gate));
+                result *= activate(tile.activation, load<Floats>(tile.gates + t * strip_rows + row) + gate_bias);
             }
             if (tile.residuals[t]) result += load_up_to(tile.residuals[t] + row, count);
             store_up_to(tile.outs[t] + row, result, count);
@@ -93,7 +100,7 @@ void rotate(const float* __restrict head, int size, const float* __restrict angl
 }
 
 [[gnu::flatten]] void saturate_to_halves(const float* values, int count, uint16_t* out) {
-    const Floats limit = splat(65504.0f);
+    const Floats limit = splat(half_max);
     for (int i = 0; i < count; i += lanes) {
         // A failed comparison keeps the second operand, so a NaN stays one.
         store_up_to(out + i, to_halves(greater(-limit, lesser(limit, load_up_to(values + i, count - i)))), count - i);

@@ -11,36 +11,31 @@ namespace {
 #define LLAMA_FOR_TILE(t, v)                                                                                           \
     LLAMA_UNROLL for (int t = 0; t < tokens; ++t) LLAMA_UNROLL for (int v = 0; v < strip_vectors; ++v)
 
-// Packed strips come from main memory and follow one another, so reading ahead may run on into the next.
-template <class Format>
-void read_ahead(const std::byte* strip, size_t offset, size_t bytes) {
-    if constexpr (requires { Format::halves_begin; }) {
-        constexpr size_t distance = 2048;
-        LLAMA_UNROLL for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(strip + offset + i + distance);
-    }
-}
-
-// Multiplies quads [first, first + count) of a run by the tokens' values, and passes take(t, v, partial) each chain
-// of dots. Where partials are wide, start(t) is what the chain begins from.
-template <class Format, int tokens, int count>
-void dot_quads(const std::byte* strip, int b, int run, int first, auto values, auto start, auto take) {
-    constexpr int chain = count < chain_length(Format::largest) ? count : chain_length(Format::largest);
-    Ints partials[tokens][strip_vectors];
-    LLAMA_UNROLL for (int i = 0; i < count; ++i) {
-        Ints weights[strip_vectors];
-        LLAMA_UNROLL for (int v = 0; v < strip_vectors; ++v) weights[v] =
-            block_at<Format>(strip, b, v).quad(run, first + i);
-        LLAMA_FOR_TILE(t, v) {
-            const Ints inputs = splat_word(values(t) + 32 * run + 4 * (first + i));
-            Ints& partial = partials[t][v];
-            if (i % chain != 0) {
-                partial = add_dot<Format::largest>(partial, weights[v], inputs);
-            } else if (partials_are_wide) {
-                partial = add_dot<Format::largest>(start(t), weights[v], inputs);
-            } else {
-                partial = dot<Format::largest>(weights[v], inputs);
+// Multiplies one group of each of `runs` runs of block b by each token's values(t), and calls take(t, v, group,
+// partial) for each chain of dots. Where partials are wide, a chain begins from start(t).
+template <class Format, int tokens, int runs>
+void dot_runs(const std::byte* strip, int b, unsigned first_run, unsigned group, auto values, auto start, auto take) {
+    constexpr int group_quads = Format::group_size / 4;
+    constexpr int chain = lesser(group_quads, chain_length(Format::largest));
+    Ints partials[runs][tokens][strip_vectors];
+    LLAMA_UNROLL for (int i = 0; i < group_quads; ++i) {
+        LLAMA_UNROLL for (int r = 0; r < runs; ++r) {
+            const size_t run = first_run + r, quad = size_t{group} * group_quads + i;
+            Ints weights[strip_vectors];
+            LLAMA_UNROLL for (int v = 0; v < strip_vectors; ++v) weights[v] =
+                block_at<Format>(strip, b, v).quad(run, quad);
+            LLAMA_FOR_TILE(t, v) {
+                const Ints inputs = splat_word(values(t) + 32 * run + 4 * quad);
+                Ints& partial = partials[r][t][v];
+                if (i % chain != 0) {
+                    partial = add_dot<Format::largest>(partial, weights[v], inputs);
+                } else if (partials_are_wide) {
+                    partial = add_dot<Format::largest>(start(t), weights[v], inputs);
+                } else {
+                    partial = dot<Format::largest>(weights[v], inputs);
+                }
+                if ((i + 1) % chain == 0) take(t, v, run * (8 / group_quads) + group, partial);
             }
-            if ((i + 1) % chain == 0) take(t, v, partial);
         }
     }
 }
@@ -49,7 +44,6 @@ template <class Format, int tokens>
 [[gnu::flatten]] void float_tile(const std::byte* strip, const std::byte* const* inputs, int columns, float* out) {
     Floats sums[tokens][strip_vectors] = {};
     for (int c = 0; c < columns; ++c) {
-        read_ahead<Format>(strip, c * Format::bytes * strip_rows, Format::bytes * strip_rows);
         LLAMA_FOR_TILE(t, v) {
             const float input = reinterpret_cast<const float*>(inputs[t])[c];
             sums[t][v] = fma(block_at<Format>(strip, c, v).weight(), splat(input), sums[t][v]);
@@ -63,16 +57,16 @@ template <class Format, int tokens>
                                        float* out) {
     Floats sums[tokens][strip_vectors] = {};
     for (int b = 0; b < columns / 32; ++b) {
-        read_ahead<Format>(strip, b * Format::bytes * strip_rows, Format::bytes * strip_rows);
         const auto input = [&](int t) -> const Input32& { return reinterpret_cast<const Input32*>(inputs[t])[b]; };
         const auto correction = [&](int t) {
-            return Format::offset > 0 ? splat_word(&input(t).negated_sum) * Format::offset : Ints{};
+            if constexpr (Format::offset <= 0) return Ints{};
+            return settled(splat_word(&input(t).negated_sum)) * Format::offset;
         };
 
         Ints dots[tokens][strip_vectors] = {};
-        dot_quads<Format, tokens, 8>(
+        dot_runs<Format, tokens, 1>(
             strip, b, 0, 0, [&](int t) { return input(t).values; }, correction,
-            [&](int t, int v, Ints partial) { settle(dots[t][v] += widen(partial)); });
+            [&](int t, int v, int, Ints partial) { dots[t][v] = settled(dots[t][v] + widen(partial)); });
 
         LLAMA_FOR_TILE(t, v) {
             const auto block = block_at<Format>(strip, b, v);
@@ -89,32 +83,23 @@ template <class Format, int tokens>
 template <class Format, int tokens>
 [[gnu::flatten]] void large_block_tile(const std::byte* strip, const std::byte* const* inputs, int columns,
                                        float* out) {
-    constexpr int groups_per_run = 32 / Format::group_size, group_quads = Format::group_size / 4;
-    constexpr size_t run_bytes = Format::bytes * strip_rows / 8;
+    // Runs that share their bytes go together if the registers allow, so that memory is read once, at an even pace.
+    constexpr int room = registers / (2 * tokens * strip_vectors);
+    constexpr int runs = lesser(Format::sharing_runs, room >= 4 ? 4 : room >= 2 ? 2 : 1);
+    constexpr int run_groups = 32 / Format::group_size;
 
     LLAMA_FOR_TILE(t, v) store(out + t * strip_rows + v * lanes, Floats{});
     for (int b = 0; b < columns / 256; ++b) {
         const auto input = [&](int t) -> const Input256& { return reinterpret_cast<const Input256*>(inputs[t])[b]; };
         const auto block = [&](int v) { return block_at<Format>(strip, b, v); };
 
-        Ints dots[tokens][strip_vectors] = {};
-        _Pragma("GCC unroll 1") for (int run = 0; run < 8; ++run) {
-            read_ahead<Format>(strip, (8 * b + run) * run_bytes, run_bytes);
-            LLAMA_UNROLL for (int g = 0; g < groups_per_run; ++g) {
-                dot_quads<Format, tokens, group_quads>(
-                    strip, b, run, g * group_quads, [&](int t) { return input(t).values; }, [](int) { return Ints{}; },
-                    [&](int t, int v, Ints partial) {
-                        settle(dots[t][v] += widen_times(partial, block(v).group_scale(run * groups_per_run + g)));
-                    });
-            }
-        }
-
+        // The minimums and the scales come first, as they do in memory.
         Ints minimums[tokens][strip_vectors] = {};
         LLAMA_UNROLL for (int p = 0; p < Format::n_groups / 2; ++p) {
             LLAMA_FOR_TILE(t, v) {
                 const int16_t* sums = Format::group_size == 16 ? input(t).sums_of_16 : input(t).sums_of_32;
-                minimums[t][v] = add_pair_products(minimums[t][v], block(v).minimum_pair(p), splat_word(sums + 2 * p));
-                settle(minimums[t][v]);
+                minimums[t][v] =
+                    settled(add_pair_products(minimums[t][v], block(v).minimum_pair(p), splat_word(sums + 2 * p)));
             }
         }
 
@@ -123,6 +108,17 @@ template <class Format, int tokens>
             scales[v] = block(v).scale();
             minimum_scales[v] = -block(v).minimum_scale();
         }
+
+        Ints dots[tokens][strip_vectors] = {};
+        _Pragma("GCC unroll 1") for (unsigned step = 0; step < Format::n_groups / runs; ++step) {
+            dot_runs<Format, tokens, runs>(
+                strip, b, step / run_groups * runs, step % run_groups, [&](int t) { return input(t).values; },
+                [](int) { return Ints{}; },
+                [&](int t, int v, int group, Ints partial) {
+                    dots[t][v] = settled(dots[t][v] + widen_times(partial, block(v).group_scale(group)));
+                });
+        }
+
         LLAMA_FOR_TILE(t, v) {
             float* const sum = out + t * strip_rows + v * lanes;
             const Floats total = fma(to_floats(minimums[t][v]), minimum_scales[v], to_floats(dots[t][v]) * scales[v]);
@@ -136,7 +132,7 @@ constexpr Tiles tiles_for() {
     Tiles tiles;
     if constexpr (most_tokens > 1) tiles = tiles_for<Format, most_tokens - 1>();
     tiles.most_tokens = most_tokens;
-    if constexpr (requires(Format format) { format.weight(); }) {
+    if constexpr (Format::size == 1) {
         tiles.by_tokens[most_tokens] = float_tile<Format, most_tokens>;
     } else if constexpr (Format::size == 32) {
         tiles.by_tokens[most_tokens] = small_block_tile<Format, most_tokens>;
@@ -146,35 +142,40 @@ constexpr Tiles tiles_for() {
     return tiles;
 }
 
-template <class Format>
-constexpr FormatKernels float_kernels{InputForm::floats, interleave<Format>, extract<Format>,
-                                      tiles_for<Format, max_tile_tokens>()};
-
-template <class Format>
-constexpr FormatKernels quantized_kernels{
-    .input = Format::size == 32 ? InputForm::blocks_32 : InputForm::blocks_256,
+// For a format that unpacks so cheaply that its tiles may as well do it for every few tokens.
+template <class Format, int most_tokens = Format::size == 1 ? max_tile_tokens : integer_tile_tokens>
+constexpr FormatKernels direct{
+    .input = Format::size == 1    ? InputForm::floats
+             : Format::size == 32 ? InputForm::blocks_32
+                                  : InputForm::blocks_256,
     .interleave = interleave<Format>,
     .extract = extract<Format>,
-    .packed = tiles_for < Format,
-    integer_tile_tokens<4 ? integer_tile_tokens : 4>(),
-    .expand = expand<Format>,
-    .expanded_block_bytes = Expanded<typename Format::Arithmetic>::bytes,
-    .expanded = tiles_for<Expanded<typename Format::Arithmetic>, integer_tile_tokens>(),
+    .packed = tiles_for<Format, most_tokens>(),
 };
+
+template <class Format>
+constexpr FormatKernels expanding = [] {
+    using Target = Expanded<typename Format::Arithmetic>;
+    FormatKernels kernels = direct<Format, lesser(integer_tile_tokens, 4)>;
+    kernels.expand = expand<Format>;
+    kernels.expanded_block_bytes = Target::bytes;
+    kernels.expanded = tiles_for<Target, integer_tile_tokens>();
+    return kernels;
+}();
 
 const FormatKernels* format_kernels(Type type) {
     switch (type) {
-    case Type::f32: return &float_kernels<F32>;
-    case Type::f16: return &float_kernels<F16>;
-    case Type::bf16: return &float_kernels<BF16>;
-    case Type::q4_0: return &quantized_kernels<Q4_0>;
-    case Type::q4_1: return &quantized_kernels<Q4_1>;
-    case Type::q5_0: return &quantized_kernels<Q5_0>;
-    case Type::q5_1: return &quantized_kernels<Q5_1>;
-    case Type::q8_0: return &quantized_kernels<Q8_0>;
-    case Type::q4_k: return &quantized_kernels<Q4_K>;
-    case Type::q5_k: return &quantized_kernels<Q5_K>;
-    case Type::q6_k: return &quantized_kernels<Q6_K>;
+    case Type::f32: return &direct<F32>;
+    case Type::f16: return &direct<F16>;
+    case Type::bf16: return &direct<BF16>;
+    case Type::q4_0: return &direct<Q4_0>;
+    case Type::q4_1: return &direct<Q4_1>;
+    case Type::q8_0: return &direct<Q8_0>;
+    case Type::q5_0: return &expanding<Q5_0>;
+    case Type::q5_1: return &expanding<Q5_1>;
+    case Type::q4_k: return &expanding<Q4_K>;
+    case Type::q5_k: return &expanding<Q5_K>;
+    case Type::q6_k: return &expanding<Q6_K>;
     }
     return nullptr;
 }

@@ -53,7 +53,10 @@ inline void load_transposed(const std::byte* from, size_t stride, Ints (&words)[
     words[3] = cooked(_mm256_unpackhi_epi64(high[0], high[1]));
 }
 
-inline void settle(Ints& value) { __asm__("" : "+x"(value)); }
+inline Ints settled(Ints value) {
+    __asm__("" : "+x"(value));
+    return value;
+}
 
 inline Ints add_pair_products(Ints sums, Ints a, Ints b) { return sums + cooked(_mm256_madd_epi16(raw(a), raw(b))); }
 
@@ -73,9 +76,7 @@ Ints dot(Ints weights, Ints inputs) {
 
 template <int largest>
 Ints add_dot(Ints partial, Ints weights, Ints inputs) {
-    partial = cooked(_mm256_add_epi16(raw(partial), raw(dot<largest>(weights, inputs))));
-    settle(partial);
-    return partial;
+    return settled(cooked(_mm256_add_epi16(raw(partial), raw(dot<largest>(weights, inputs)))));
 }
 
 inline Ints as_multiplier(Ints factors) { return (factors & 0xffff) | factors << 16; }

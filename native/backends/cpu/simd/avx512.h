@@ -77,7 +77,11 @@ Ints dot(Ints weights, Ints inputs) {
 inline Ints widen(Ints partial) { return partial; }
 inline Ints as_multiplier(Ints factors) { return factors; }
 inline Ints widen_times(Ints partial, Ints multiplier) { return partial * multiplier; }
-inline void settle(Ints& value) { __asm__("" : "+v"(value)); }
+
+inline Ints settled(Ints value) {
+    __asm__("" : "+v"(value));
+    return value;
+}
 
 } // namespace
 } // namespace llama::cpu

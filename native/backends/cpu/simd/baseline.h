@@ -86,8 +86,8 @@ inline Ints widen(Ints partial) { return partial; }
 inline Ints as_multiplier(Ints factors) { return factors; }
 inline Ints widen_times(Ints partial, Ints multiplier) { return partial * multiplier; }
 
-// Makes the compiler finish a sum here. Left alone, it gathers all the terms first and runs out of registers.
-inline void settle(Ints&) {}
+// Makes the compiler form a vector here. Left alone, it gathers all of a sum's terms first and runs out of registers.
+inline Ints settled(Ints value) { return value; }
 
 } // namespace
 } // namespace llama::cpu

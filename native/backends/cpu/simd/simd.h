@@ -24,12 +24,12 @@ namespace {
 using Shorts = int16_t __attribute__((vector_size(sizeof(Ints))));
 
 template <class T>
-T lesser(T a, T b) {
+constexpr T lesser(T a, T b) {
     return a < b ? a : b;
 }
 
 template <class T>
-T greater(T a, T b) {
+constexpr T greater(T a, T b) {
     return a > b ? a : b;
 }
 
@@ -70,11 +70,11 @@ inline Floats to_floats(Ints ints) { return __builtin_convertvector(ints, Floats
 inline Floats as_floats(Ints bits) { return reinterpret_cast<Floats>(bits); }
 inline Ints as_ints(Floats floats) { return reinterpret_cast<Ints>(floats); }
 
-// Bytes 0 and 2, or 1 and 3, of each lane, as its two 16-bit halves.
-inline Ints even_bytes(Ints words) { return words & 0x00ff00ff; }
-inline Ints odd_bytes(Ints words) { return even_bytes(words >> 8); }
-inline Ints odd_signed_bytes(Ints words) { return reinterpret_cast<Ints>(reinterpret_cast<Shorts>(words) >> 8); }
-inline Ints even_signed_bytes(Ints words) { return odd_signed_bytes(words << 8); }
+// Bytes `first` and `first` + 2 of each lane, as its two 16-bit halves.
+inline Ints bytes_apart(Ints words, int first) { return words >> 8 * first & 0x00ff00ff; }
+inline Ints signed_bytes_apart(Ints words, int first) {
+    return reinterpret_cast<Ints>(reinterpret_cast<Shorts>(words << (8 - 8 * first)) >> 8);
+}
 
 inline Ints lane_numbers() {
     static constexpr int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
