@@ -106,10 +106,26 @@ enum llama_type {
     LLAMA_TYPE_Q5_0 = 6,
     LLAMA_TYPE_Q5_1 = 7,
     LLAMA_TYPE_Q8_0 = 8,
+    LLAMA_TYPE_Q2_K = 10,
+    LLAMA_TYPE_Q3_K = 11,
     LLAMA_TYPE_Q4_K = 12,
     LLAMA_TYPE_Q5_K = 13,
     LLAMA_TYPE_Q6_K = 14,
+    LLAMA_TYPE_IQ2_XXS = 16,
+    LLAMA_TYPE_IQ2_XS = 17,
+    LLAMA_TYPE_IQ3_XXS = 18,
+    LLAMA_TYPE_IQ1_S = 19,
+    LLAMA_TYPE_IQ4_NL = 20,
+    LLAMA_TYPE_IQ3_S = 21,
+    LLAMA_TYPE_IQ2_S = 22,
+    LLAMA_TYPE_IQ4_XS = 23,
+    LLAMA_TYPE_IQ1_M = 29,
     LLAMA_TYPE_BF16 = 30,
+    LLAMA_TYPE_TQ1_0 = 34,
+    LLAMA_TYPE_TQ2_0 = 35,
+    LLAMA_TYPE_MXFP4 = 39,
+    LLAMA_TYPE_NVFP4 = 40,
+    LLAMA_TYPE_Q1_0 = 41,
     LLAMA_TYPE_MAX_ENUM = 0x7FFFFFFF, /* Not a type: it lets the enum hold any id that a file may. */
 };
 
@@ -117,10 +133,13 @@ LLAMA_API const char *llama_type_name(enum llama_type type);   /* Such as "Q4_K"
 LLAMA_API int64_t llama_type_block_size(enum llama_type type); /* Weights in a block. 0 for an unknown id. */
 LLAMA_API size_t llama_type_size(enum llama_type type);        /* Bytes in a block. 0 for an unknown id. */
 
-/* Convert `count` weights, a whole number of blocks. F32, F16, BF16 and Q8_0 have encoders, which refuse a value
- * that is not finite or that the type cannot hold. */
+/* Convert `count` weights, a whole number of blocks. Encoders refuse a value that is not finite or that the type
+ * cannot hold. */
 LLAMA_API enum llama_status llama_type_decode(enum llama_type type, const void *src, float *dst, size_t count);
 LLAMA_API enum llama_status llama_type_encode(enum llama_type type, const float *src, void *dst, size_t count);
+/* Errs least where `importance` is highest: for each weight, the mean square of its input. It may be NULL. */
+LLAMA_API enum llama_status llama_type_encode_weighted(enum llama_type type, const float *src, const float *importance,
+                                                       void *dst, size_t count);
 
 /* ---- Models ------------------------------------------------------------------------------------------------- */
 
@@ -336,6 +355,23 @@ LLAMA_API void llama_synchronize(struct llama_context *ctx); /* Optional: llama_
 LLAMA_API float *llama_get_logits(struct llama_context *ctx);
 /* Those of the batch's token i. A negative i counts back through the tokens that have logits. */
 LLAMA_API float *llama_get_logits_ith(struct llama_context *ctx, int32_t i);
+
+/* What a matrix has been multiplied by, from which an importance matrix is made. */
+typedef struct llama_input_statistics {
+    const char *name; /* The matrix's. */
+    int64_t n_columns;
+    int64_t n_experts;             /* 1 unless it is a bank. */
+    const double *sums_of_squares; /* Over tokens: n_columns for each expert. */
+    const int64_t *counts;         /* Of those tokens, for each expert. */
+    uint64_t reserved[3];
+} llama_input_statistics;
+
+/* Starts collecting from zero, or stops. Past the last attention, only tokens whose logits are wanted count. */
+LLAMA_API enum llama_status llama_set_input_statistics(struct llama_context *ctx, bool collect);
+LLAMA_API int64_t llama_n_input_statistics(const struct llama_context *ctx); /* -1 on failure. */
+/* The pointers in `out` hold until the next llama_set_input_statistics. */
+LLAMA_API enum llama_status llama_get_input_statistics(const struct llama_context *ctx, int64_t i,
+                                                       llama_input_statistics *out);
 
 struct llama_perf_context_data {
     double t_start_ms;  /* When counting began, on llama_time_us's clock. */

@@ -72,10 +72,26 @@ cdef extern from "llama.h" nogil:
         LLAMA_TYPE_Q5_0
         LLAMA_TYPE_Q5_1
         LLAMA_TYPE_Q8_0
+        LLAMA_TYPE_Q2_K
+        LLAMA_TYPE_Q3_K
         LLAMA_TYPE_Q4_K
         LLAMA_TYPE_Q5_K
         LLAMA_TYPE_Q6_K
+        LLAMA_TYPE_IQ2_XXS
+        LLAMA_TYPE_IQ2_XS
+        LLAMA_TYPE_IQ3_XXS
+        LLAMA_TYPE_IQ1_S
+        LLAMA_TYPE_IQ4_NL
+        LLAMA_TYPE_IQ3_S
+        LLAMA_TYPE_IQ2_S
+        LLAMA_TYPE_IQ4_XS
+        LLAMA_TYPE_IQ1_M
         LLAMA_TYPE_BF16
+        LLAMA_TYPE_TQ1_0
+        LLAMA_TYPE_TQ2_0
+        LLAMA_TYPE_MXFP4
+        LLAMA_TYPE_NVFP4
+        LLAMA_TYPE_Q1_0
         LLAMA_TYPE_MAX_ENUM
 
     const char *llama_type_name(llama_type type)
@@ -83,6 +99,9 @@ cdef extern from "llama.h" nogil:
     size_t llama_type_size(llama_type type)
     llama_status llama_type_decode(llama_type type, const void *src, float *dst, size_t count)
     llama_status llama_type_encode(llama_type type, const float *src, void *dst, size_t count)
+    llama_status llama_type_encode_weighted(
+        llama_type type, const float *src, const float *importance, void *dst, size_t count
+    )
 
     # Models
 
@@ -227,6 +246,17 @@ cdef extern from "llama.h" nogil:
     void llama_synchronize(llama_context *ctx)
     float *llama_get_logits(llama_context *ctx)
     float *llama_get_logits_ith(llama_context *ctx, int32_t i)
+
+    ctypedef struct llama_input_statistics:
+        const char *name
+        int64_t n_columns
+        int64_t n_experts
+        const double *sums_of_squares
+        const int64_t *counts
+
+    llama_status llama_set_input_statistics(llama_context *ctx, bint collect)
+    int64_t llama_n_input_statistics(const llama_context *ctx)
+    llama_status llama_get_input_statistics(const llama_context *ctx, int64_t i, llama_input_statistics *out)
 
     struct llama_perf_context_data:
         double t_start_ms

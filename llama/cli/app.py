@@ -1,5 +1,6 @@
 """Registers the commands, and turns a user's mistake into one line."""
 
+import importlib.util
 import logging
 import os
 import sys
@@ -24,6 +25,9 @@ app = typer.Typer(
 )
 for command in (cli, convert, inspect, tokenize, bench, config):
     app.command()(command)
+for name in ("quantize", "imatrix", "perplexity", "split"):
+    if importlib.util.find_spec(f"llama.cli.{name}"):
+        app.command()(getattr(importlib.import_module(f"llama.cli.{name}"), name))
 
 
 @app.callback(invoke_without_command=True)

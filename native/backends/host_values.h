@@ -31,6 +31,18 @@ public:
         return {arena_.as<float>() + place.offset, place.stride, count};
     }
 
+    // Call before a product runs.
+    void show_inputs(const op::MatMul& op, const MicroBatch& batch) const {
+        if (!batch.observe) return;
+        const ValueRows in = rows(op.in, batch), experts = rows(op.experts, batch);
+        for (int t = 0; t < in.count; ++t) {
+            for (int choice = 0; choice < op.choices(); ++choice) {
+                batch.observe(op, op.experts ? static_cast<int>(experts[t][choice]) : 0,
+                              in[t] + (op.shares_input() ? 0 : choice * op.columns()));
+            }
+        }
+    }
+
 private:
     BufferPlan plan_;
     Buffer arena_;

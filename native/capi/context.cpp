@@ -41,6 +41,12 @@ int32_t count_of(const llama_context* ctx, int (Context::*count)() const) {
     return guard(0, [&] { return (live(ctx).context.*count)(); });
 }
 
+const std::vector<InputStatistics::Entry>& statistics_of(const llama_context* ctx) {
+    const InputStatistics* statistics = live(ctx).context.statistics();
+    if (!statistics) fail(Status::invalid_argument, "the context is not collecting statistics");
+    return statistics->entries();
+}
+
 void report_work(const char* name, const Context::Work& work) {
     const double seconds = static_cast<double>(work.microseconds) / 1e6;
     report(concat(name, ": ", work.tokens, " tokens in ", seconds, " s (",
@@ -143,6 +149,24 @@ float* llama_get_logits(llama_context* ctx) {
 
 float* llama_get_logits_ith(llama_context* ctx, int32_t i) {
     return guard_pointer([&] { return live(ctx).context.logits(i); });
+}
+
+llama_status llama_set_input_statistics(llama_context* ctx, bool collect) {
+    return guard_status([&] { idle(ctx).collect_statistics(collect); });
+}
+
+int64_t llama_n_input_statistics(const llama_context* ctx) {
+    return guard(int64_t{-1}, [&] { return std::ssize(statistics_of(ctx)); });
+}
+
+llama_status llama_get_input_statistics(const llama_context* ctx, int64_t i, llama_input_statistics* out) {
+    return guard_status([&] {
+        const auto& entries = statistics_of(ctx);
+        if (i < 0 || i >= std::ssize(entries)) fail(Status::invalid_argument, "there are no statistics at index ", i);
+        const auto& [weight, sums, counts] = entries[i];
+        *not_null(out, "out") = {weight->name.c_str(), weight->columns, weight->experts,
+                                 sums.data(),          counts.data(),   {}};
+    });
 }
 
 llama_perf_context_data llama_perf_context(const llama_context* ctx) {

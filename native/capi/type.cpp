@@ -1,6 +1,7 @@
 #include "quant/type.h"
 
 #include "capi/boundary.h"
+#include "quant/encode/encoder.h"
 
 using namespace llama;
 using namespace llama::capi;
@@ -9,18 +10,9 @@ namespace {
 
 const TypeInfo& info_of(llama_type type) { return info(static_cast<Type>(type)); }
 
-template <class Convert, class From, class To>
-llama_status convert(llama_type type, Convert TypeInfo::* converter, const char* role, From* src, To* dst,
-                     size_t count) {
-    return guard_status([&] {
-        const TypeInfo& known = info_of(type);
-        if (!(known.*converter)) fail(Status::unsupported, "there is no ", role, " for ", known.name);
-        if (count % known.block_size != 0) {
-            fail(Status::invalid_argument, known.name, " takes whole blocks of ", known.block_size, " weights, not ",
-                 count);
-        }
-        if (count > 0) (known.*converter)(not_null(src, "src"), not_null(dst, "dst"), count);
-    });
+void check_blocks(const TypeInfo& type, size_t count) {
+    if (count % type.block_size != 0)
+        fail(Status::invalid_argument, type.name, " takes whole blocks of ", type.block_size, " weights, not ", count);
 }
 
 } // namespace
@@ -38,9 +30,25 @@ size_t llama_type_size(llama_type type) {
 }
 
 llama_status llama_type_decode(llama_type type, const void* src, float* dst, size_t count) {
-    return convert(type, &TypeInfo::decode, "decoder", static_cast<const std::byte*>(src), dst, count);
+    return guard_status([&] {
+        const TypeInfo& known = info_of(type);
+        if (!known.decode) fail(Status::unsupported, "there is no decoder for ", known.name);
+        check_blocks(known, count);
+        if (count > 0) known.decode(static_cast<const std::byte*>(not_null(src, "src")), not_null(dst, "dst"), count);
+    });
 }
 
 llama_status llama_type_encode(llama_type type, const float* src, void* dst, size_t count) {
-    return convert(type, &TypeInfo::encode, "encoder", src, static_cast<std::byte*>(dst), count);
+    return llama_type_encode_weighted(type, src, nullptr, dst, count);
+}
+
+llama_status llama_type_encode_weighted(llama_type type, const float* src, const float* importance, void* dst,
+                                        size_t count) {
+    return guard_status([&] {
+        const TypeInfo& known = info_of(type);
+        const Encoder encode = encoder_for(known.type);
+        if (!encode) fail(Status::unsupported, "there is no encoder for ", known.name);
+        check_blocks(known, count);
+        if (count > 0) encode(not_null(src, "src"), importance, static_cast<std::byte*>(not_null(dst, "dst")), count);
+    });
 }

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/mapped_file.h"
 #include "graph/graph.h"
 #include "graph/micro_batch.h"
 
@@ -44,7 +43,6 @@ struct LoadOptions {
     enum class Copy { never, if_it_fits, always };
 
     Copy copy = Copy::if_it_fits;             // whether to bring the weights into the backend's fastest form
-    const MappedFile* source = nullptr;       // where they lie, so that copied pages can be let go
     bool lock = false;                        // keep the fastest form out of swap
     std::function<void(float)> progress = {}; // throws to cancel
 };

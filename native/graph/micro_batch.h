@@ -19,6 +19,9 @@ struct Run {
     std::span<const PageId> pages; // the whole sequence's, with room for these rows
 };
 
+// Is shown each vector that a product takes in, and the expert that it goes to.
+using InputObserver = std::function<void(const op::MatMul& op, int expert, const float* input)>;
+
 // The tokens of one replay of a graph: any number of runs, of any lengths.
 struct MicroBatch {
     std::span<const int32_t> positions;
@@ -30,6 +33,7 @@ struct MicroBatch {
 
     ThreadPool& threads;
     const std::function<void()>& poll; // called between ops; it throws to stop the replay
+    InputObserver observe = {};
 
     int n_rows(Rows rows) const { return static_cast<int>(rows == Rows::tokens ? positions.size() : outputs.size()); }
 };

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "quant/type.h"
 
 namespace llama {
@@ -16,10 +17,16 @@ struct Weight {
     int rows = 1;
     int experts = 1;
     const std::byte* data = nullptr;
+    const MappedFile* source = nullptr; // that holds the data, if a file does
 
     size_t row_bytes() const { return info(type).bytes_of(columns); }
     size_t n_rows() const { return static_cast<size_t>(rows) * experts; }
     size_t bytes() const { return n_rows() * row_bytes(); }
+
+    // Lets go of the file's pages for the first `count` bytes, once they have been read.
+    void release(size_t count) const {
+        if (source) source->release({data, count});
+    }
 
     void decode_row(size_t row, float* out) const { info(type).decode(data + row * row_bytes(), out, columns); }
 

@@ -6,7 +6,8 @@
 
 namespace llama {
 
-Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, LoadOptions options, bool check_values)
+Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, const LoadOptions& options,
+             bool check_values)
     : keys_(supported_keys(file.metadata)), sizes_(keys_, n_tokens), weights_(file) {
     if (file.tensors().empty())
         fail(Status::bad_format, "there are no weights in it; only its vocabulary can be loaded");
@@ -15,14 +16,15 @@ Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, LoadO
     weights_.require_all_used();
     if (check_values) weights_.require_finite();
 
-    options.source = file.mapping().get();
     residence_ = backend.load(whole, options);
-    if (residence_->reads_source()) needed_source_ = options.source;
+    if (residence_->reads_source()) {
+        for (const UsedWeight& used : weights_of(whole)) needed_sources_.insert(used.weight->source);
+    }
     log(LogLevel::info, "loaded ", sizes_.n_layer, " ", keys_.architecture(), " layers on ", backend.description());
 }
 
 void Model::check_source() const {
-    if (needed_source_) needed_source_->require_unchanged();
+    for (const MappedFile* source : needed_sources_) source->require_unchanged();
 }
 
 Graph Model::graph(const Hyperparameters& sizes, LayerRange range) const {

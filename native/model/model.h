@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "gguf/file.h"
 #include "graph/backend.h"
@@ -12,7 +13,7 @@ namespace llama {
 class Model {
 public:
     // The file must outlive the model.
-    Model(const gguf::File& file, int n_tokens, const Backend& backend, LoadOptions options, bool check_values);
+    Model(const gguf::File& file, int n_tokens, const Backend& backend, const LoadOptions& options, bool check_values);
 
     const Hyperparameters& sizes() const { return sizes_; }
     const Residence& residence() const { return *residence_; }
@@ -28,7 +29,7 @@ private:
     Hyperparameters sizes_;
     mutable FileWeights weights_;
     std::unique_ptr<Residence> residence_;
-    const MappedFile* needed_source_ = nullptr;
+    std::set<const MappedFile*> needed_sources_;
 };
 
 } // namespace llama

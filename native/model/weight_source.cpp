@@ -54,6 +54,7 @@ const Weight* FileWeights::find(const TensorSpec& spec) {
     Weight weight = shaped_as(spec);
     weight.type = tensor->type;
     weight.data = tensor->data;
+    weight.source = file_.mapping().get();
     return &found_.emplace(spec.name, std::move(weight)).first->second;
 }
 
@@ -72,7 +73,7 @@ void FileWeights::require_finite() const {
             if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
             fail(Status::bad_format, "row ", row, " of the tensor '", name, "' holds a value that is not finite");
         }
-        file_.mapping()->release({weight.data, weight.bytes()});
+        weight.release(weight.bytes());
     }
 }
 

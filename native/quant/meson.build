@@ -1,1 +1,2 @@
-core_sources += files('encode.cpp', 'type.cpp')
+core_sources += files('codebooks.cpp', 'type.cpp')
+subdir('encode')

@@ -121,6 +121,7 @@ size_t Context::run_micro_batch(const Batch& batch, int begin, std::span<const i
             .result = logits,
             .threads = positions.size() == 1 ? *single_threads_ : *batch_threads_,
             .poll = [this] { poll(false); },
+            .observe = statistics_ ? [this](auto&&... seen) { statistics_->add(seen...); } : InputObserver(),
         });
     } catch (...) {
         for (size_t i = 0; i < runs_.size(); ++i) cache_.truncate(run_sequences_[i], runs_[i].first_slot);

@@ -8,6 +8,7 @@
 #include "memory/kv_cache.h"
 #include "model/model.h"
 #include "runtime/batch.h"
+#include "runtime/input_statistics.h"
 
 namespace llama {
 
@@ -61,6 +62,10 @@ public:
     KvCache& cache() { return cache_; }
     const KvCache& cache() const { return cache_; }
 
+    // Starts from zero, or stops.
+    void collect_statistics(bool on) { statistics_ = on ? std::make_unique<InputStatistics>(graph_) : nullptr; }
+    const InputStatistics* statistics() const { return statistics_.get(); }
+
     std::function<bool()> should_abort;
     Counters counters;
 
@@ -83,6 +88,7 @@ private:
     std::shared_ptr<ThreadPool> single_threads_;
     std::shared_ptr<ThreadPool> batch_threads_;
     int64_t next_poll_us_ = 0;
+    std::unique_ptr<InputStatistics> statistics_;
 
     Buffer logits_;
     std::vector<int> output_tokens_; // the batch index of each row of logits_

@@ -1,1 +1,1 @@
-core_sources += files('batch.cpp', 'context.cpp')
+core_sources += files('batch.cpp', 'context.cpp', 'input_statistics.cpp')

@@ -42,6 +42,7 @@ def test_structs_keep_their_sizes():
         "llama_text_span": 8,
         "llama_context_params": 256,
         "llama_batch": 56,
+        "llama_input_statistics": 64,
         "llama_perf_context_data": 128,
         "llama_token_data": 12,
         "llama_token_data_array": 32,

@@ -9,6 +9,7 @@
 
 #include "backends/registry.h"
 #include "model/weight_source.h"
+#include "quant/encode/encoder.h"
 
 namespace llama::test {
 
@@ -29,7 +30,7 @@ public:
         for (std::byte* block = bytes.data(); block != bytes.data() + bytes.size(); block += format.block_bytes) {
             if (format.block_size == 1) {
                 values[0] = real();
-                format.encode(values.data(), block, 1);
+                encoder_for(type)(values.data(), nullptr, block, 1);
                 continue;
             }
             do {

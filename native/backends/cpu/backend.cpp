@@ -48,7 +48,11 @@ public:
     }
 
 private:
-    void execute(const op::MatMul& op, const Workspace& workspace) { matmul_.run(op, workspace); }
+    void execute(const op::MatMul& op, const Workspace& workspace) {
+        values_.show_inputs(op, workspace.batch);
+        matmul_.run(op, workspace);
+    }
+
     void execute(const op::RopeStore& op, const Workspace& workspace) { attention_.run(op, workspace); }
     void execute(const op::Attention& op, const Workspace& workspace) { attention_.run(op, workspace); }
 

@@ -57,7 +57,7 @@ Weights::Weights(const Graph& graph, const Kernels& tier, const LoadOptions& opt
     for (const auto& [weight, use] : weights_of(graph)) {
         if (use.elementwise) {
             vectors_[weight] = weight->decoded();
-            if (options.source) options.source->release({weight->data, weight->bytes()});
+            weight->release(weight->bytes());
         }
         if (!use.multiplied && !use.looked_up) continue;
         Matrix& matrix = matrices_.try_emplace(weight, *weight, kernels).first->second;
@@ -105,15 +105,14 @@ void Weights::repack(const std::vector<Matrix*>& matrices, const LoadOptions& op
                 options.progress(static_cast<float>(offset + done * strip_bytes) /
                                  static_cast<float>(repacked_.size()));
             }
-            if (options.source) options.source->require_unchanged();
+            if (matrix->weight.source) matrix->weight.source->require_unchanged();
             const size_t end = std::min(done + step, n_strips);
             threads.for_each(static_cast<int>(end - done), [&](int task, int) {
                 const size_t strip = done + task;
                 matrix->interleave(static_cast<int>(strip / matrix->n_strips),
                                    static_cast<int>(strip % matrix->n_strips), strips + strip * strip_bytes);
             });
-            const size_t read = std::min(end * strip_bytes, matrix->weight.bytes());
-            if (options.source) options.source->release({matrix->weight.data, read});
+            matrix->weight.release(std::min(end * strip_bytes, matrix->weight.bytes()));
         }
         matrix->repacked = strips;
         offset += repacked_bytes(*matrix);

@@ -89,6 +89,7 @@ struct Pass {
     }
 
     void operator()(const op::MatMul& op) const {
+        values.show_inputs(op, batch);
         for (const auto& product : op.products) {
             for (int t = 0; t < rows(op.in).count; ++t) {
                 for (int choice = 0; choice < op.choices(); ++choice) multiply(op, product, t, choice);

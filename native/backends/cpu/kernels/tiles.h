@@ -176,8 +176,8 @@ const FormatKernels* format_kernels(Type type) {
     case Type::q4_k: return &expanding<Q4_K>;
     case Type::q5_k: return &expanding<Q5_K>;
     case Type::q6_k: return &expanding<Q6_K>;
+    default: return nullptr;
     }
-    return nullptr;
 }
 
 } // namespace

@@ -1,4 +1,4 @@
-#include "quant/encode.h"
+#include "quant/encode/encoder.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "quant/blocks.h"
+#include "quant/encode/codebook.h"
 #include "quant/half.h"
 
 namespace llama {
@@ -25,24 +26,22 @@ void encode_16_bit(const float* values, std::byte* out, size_t count) {
     }
 }
 
-} // namespace
-
-void encode_f32(const float* values, std::byte* out, size_t count) {
+void encode_f32(const float* values, const float*, std::byte* out, size_t count) {
     check_range(values, count, std::numeric_limits<float>::max(), "F32");
     std::memcpy(out, values, count * sizeof(float));
 }
 
-void encode_f16(const float* values, std::byte* out, size_t count) {
+void encode_f16(const float* values, const float*, std::byte* out, size_t count) {
     check_range(values, count, half_max, "F16");
     encode_16_bit<float_to_half>(values, out, count);
 }
 
-void encode_bf16(const float* values, std::byte* out, size_t count) {
+void encode_bf16(const float* values, const float*, std::byte* out, size_t count) {
     check_range(values, count, bfloat_to_float(0x7f7f), "BF16");
     encode_16_bit<float_to_bfloat>(values, out, count);
 }
 
-void encode_q8_0(const float* values, std::byte* out, size_t count) {
+void encode_q8_0(const float* values, const float*, std::byte* out, size_t count) {
     check_range(values, count, half_max * 127, "Q8_0");
     for (const float* end = values + count; values != end; values += 32, out += sizeof(blocks::Q8_0)) {
         float largest = 0;
@@ -59,6 +58,18 @@ void encode_q8_0(const float* values, std::byte* out, size_t count) {
             }
         }
         std::memcpy(out, &block, sizeof block);
+    }
+}
+
+} // namespace
+
+Encoder encoder_for(Type type) {
+    switch (type) {
+    case Type::f32: return encode_f32;
+    case Type::f16: return encode_f16;
+    case Type::bf16: return encode_bf16;
+    case Type::q8_0: return encode_q8_0;
+    default: return codebook_encoder_for(type);
     }
 }
 

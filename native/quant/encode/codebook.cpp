@@ -1,0 +1,7 @@
+#include "quant/encode/codebook.h"
+
+namespace llama {
+
+Encoder codebook_encoder_for(Type) { return nullptr; }
+
+} // namespace llama
