@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import llama
-from support.tiny_models import WEIGHT_TYPES, write_tiny_model
+from support.tiny_models import RARER_TYPES, WEIGHT_TYPES, decoded, write_tiny_model
 
 IDS = np.random.default_rng(0).integers(0, 256, 70)
 
@@ -26,7 +26,7 @@ def softmax(x):
 def numpy_logits(path):
     """The forward pass in float64, on weights that the gguf package decodes."""
     reader = gguf.GGUFReader(path)
-    tensors = {t.name: gguf.dequantize(t.data, t.tensor_type).astype(np.float64) for t in reader.tensors}
+    tensors = {t.name: decoded(t.data, t.tensor_type).astype(np.float64) for t in reader.tensors}
     arch = reader.fields["general.architecture"].contents()
 
     def key(name, default=None):
@@ -102,8 +102,8 @@ def test_the_cpu_matches_the_reference_on_float_weights(tmp_path, tier, options)
     assert relative_errors(logits_of(path), logits_of(path, device="reference")).max() < 3e-4
 
 
-@pytest.mark.parametrize("weight_type", [*WEIGHT_TYPES, "mixed"])
+@pytest.mark.parametrize("weight_type", [*WEIGHT_TYPES, *RARER_TYPES, "mixed"])
 def test_the_cpu_matches_numpy_on_every_weight_type(tmp_path, tier, weight_type):
     path = write_tiny_model(tmp_path / "model.gguf", weight_type=weight_type, n_ff=512)
     # Quantized weights meet activations in eight bits. tests/native checks each kernel without that rounding.
-    assert relative_errors(logits_of(path), numpy_logits(path)).mean() < (3e-4 if "F" in weight_type else 0.05)
+    assert relative_errors(logits_of(path), numpy_logits(path)).mean() < (3e-4 if weight_type in {"F32", "F16", "BF16"} else 0.05)

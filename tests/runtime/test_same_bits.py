@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import llama
-from support.tiny_models import WEIGHT_TYPES, write_tiny_model
+from support.tiny_models import RARER_TYPES, WEIGHT_TYPES, write_tiny_model
 
 # Past two of attention's 256-slot segments, so that partial results are merged.
 LENGTH = 530
 
 
 @pytest.fixture(
-    scope="module", params=[(a, t) for a in ["llama", "granitemoe"] for t in [*WEIGHT_TYPES, "mixed"]], ids="-".join
+    scope="module", params=[(a, t) for a in ["llama", "granitemoe"] for t in [*WEIGHT_TYPES, *RARER_TYPES, "mixed"]], ids="-".join
 )
 def path(request, tmp_path_factory):
     arch, weight_type = request.param

@@ -4,6 +4,10 @@ import gguf
 import numpy as np
 
 WEIGHT_TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+RARER_TYPES = [
+    *["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4", "TQ1_0", "TQ2_0", "Q1_0"],
+    *["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"],
+]
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
     "{% for message in messages %}"
@@ -12,23 +16,52 @@ CHATML = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
-# The package cannot encode K-quants. Their blocks are random bytes with the half-float scales at these offsets set
-# so that the weights have about zero mean and unit spread.
-_K_SCALES = {"Q4_K": {0: 1 / 260, 2: 7.5 / 260}, "Q5_K": {0: 1 / 530, 2: 15.5 / 530}, "Q6_K": {208: 1 / 1370}}
+# The package cannot encode these. Their blocks are random bytes with the half-float scales at these offsets set so
+# that the weights have about zero mean and unit spread.
+_SCALES = {
+    "Q2_K": {80: 1 / 14, 82: 1.5 / 14},
+    "Q3_K": {108: 1 / 43},
+    "Q4_K": {0: 1 / 260, 2: 7.5 / 260},
+    "Q5_K": {0: 1 / 530, 2: 15.5 / 530},
+    "Q6_K": {208: 1 / 1370},
+    "IQ4_NL": {0: 1 / 67},
+    "IQ4_XS": {0: 1 / 1240},
+    "IQ1_S": {0: 1 / 7},
+    "IQ2_XXS": {0: 1 / 55},
+    "IQ2_XS": {0: 1 / 55},
+    "IQ2_S": {0: 1 / 55},
+    "IQ3_XXS": {0: 1 / 150},
+    "IQ3_S": {0: 1 / 140},
+    "Q1_0": {0: 1},
+}
 
 
 def random_weights(rng, shape, weight_type, spread):
     """The stored bytes of a tensor of the given type, one row of bytes for each row of weights."""
     kind = gguf.GGMLQuantizationType[weight_type]
-    if weight_type not in _K_SCALES:
+    if weight_type not in {*_SCALES, "IQ1_M", "NVFP4"}:
         values = (rng.standard_normal(shape) * spread).astype(np.float32)
         return gguf.quantize(values, kind).view(np.uint8)
     block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (int(np.prod(shape)) // block_size, block_bytes), dtype=np.uint8)
     size = rng.uniform(0.7, 1.3, (len(blocks), 1)) * spread
-    for offset, scale in _K_SCALES[weight_type].items():
+    if weight_type == "IQ1_M":  # Its scale is in the top nibbles of the last four 16-bit fields.
+        nibbles = (size / 7).astype(np.float16).view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+    elif weight_type == "NVFP4":
+        blocks[:, :4] = np.round(8 * np.log2(size / 3) + 56)  # about size / 3, in E4M3
+    for offset, scale in _SCALES.get(weight_type, {}).items():
         blocks[:, offset : offset + 2] = (size * scale).astype(np.float16).view(np.uint8)
     return blocks.reshape(*shape[:-1], -1)
+
+
+def decoded(data, kind):
+    """What the gguf package makes of stored bytes. It does not know Q1_0, which is a scale and 128 signs."""
+    if kind != gguf.GGMLQuantizationType.Q1_0:
+        return gguf.dequantize(data, kind)
+    blocks = data.reshape(-1, 18)
+    signs = np.unpackbits(blocks[:, 2:], axis=1, bitorder="little").astype(np.float32) * 2 - 1
+    return (blocks[:, :2].copy().view(np.float16) * signs).reshape(*data.shape[:-1], -1)
 
 
 def byte_tokens():

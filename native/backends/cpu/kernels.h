@@ -19,12 +19,13 @@ namespace llama::cpu {
 inline constexpr int max_strip_rows = 32;
 inline constexpr int max_tile_tokens = 6;
 
-// A token's activations, quantized in blocks as long as the weights' own.
+// A token's activations, quantized in blocks of 256 for weights in such blocks, and else of 32.
 struct Input32 {
     int8_t values[32];
     float scale;
     int32_t negated_sum;
     float scaled_sum;
+    int16_t sums_of_16[2];
 };
 
 // Sums of each 16 and 32 values. In each four, the middle two swap places, to meet the weights' even and odd bytes.
@@ -54,6 +55,7 @@ struct FormatKernels {
 
     // For many tokens it pays to unpack a strip once, to a byte for each weight. Null where it does not.
     void (*expand)(const std::byte* strip, int columns, std::byte* expanded) = nullptr;
+    int expand_above = 0;            // tokens
     size_t expanded_block_bytes = 0; // for one row
     Tiles expanded = {};
 };

@@ -36,7 +36,7 @@ public:
         const Matrix& matrix = *operand.matrix;
         strip_ = matrix.strip(job.expert, index, scratch);
         tiles_ = &matrix.format.packed;
-        if (matrix.format.expand && std::ssize(job.slots) > 2 * tiles_->most_tokens) {
+        if (matrix.format.expand && std::ssize(job.slots) > matrix.format.expand_above) {
             std::byte* const expanded = scratch + interleave_scratch(matrix);
             matrix.format.expand(strip_, matrix.weight.columns, expanded);
             strip_ = expanded;

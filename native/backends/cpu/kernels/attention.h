@@ -91,7 +91,7 @@ template <int n_queries>
 
     alignas(64) float scores[n_queries][segment_slots];
     score<n_queries>(segment, queries, visible[n_queries - 1], scores);
-    _Pragma("GCC unroll 1") for (int q = 0; q < n_queries; ++q) {
+    LLAMA_NO_UNROLL for (int q = 0; q < n_queries; ++q) {
         store(partials + q * partial_size + size, weigh(scores[q], visible[q]));
     }
 

@@ -1,7 +1,7 @@
 // Kernels that work on one token's row.
 #pragma once
 
-#include "backends/cpu/kernels/strip.h"
+#include "backends/cpu/formats/strip.h"
 #include "quant/half.h"
 
 namespace llama::cpu {
@@ -29,7 +29,11 @@ void quantize_32(const float* values, int count, Input32* blocks) {
     for (int b = 0; b < count / 32; ++b) {
         Ints sums[2];
         const float scale = quantize_block<32>(values + 32 * b, blocks[b].values, sums);
-        const auto sum = static_cast<int16_t>(sum_of(sums[0] + sums[1]));
+        // Both halves' sums in one reduction.
+        const int32_t both = sum_of(sums[0] + (sums[1] << 16));
+        const auto first = blocks[b].sums_of_16[0] = static_cast<int16_t>(both);
+        const auto second = blocks[b].sums_of_16[1] = static_cast<int16_t>((both >> 16) + (first < 0));
+        const int sum = first + second;
         blocks[b].scale = scale;
         blocks[b].negated_sum = -sum;
         blocks[b].scaled_sum = scale * sum;

@@ -1,7 +1,7 @@
 // Compiled once for each instruction set.
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/format_table.h"
 #include "backends/cpu/kernels/rows.h"
-#include "backends/cpu/kernels/tiles.h"
 
 namespace llama::cpu {
 

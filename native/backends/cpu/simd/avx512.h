@@ -38,6 +38,19 @@ inline Ints load_shorts(const void* from) {
     return cooked(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
 }
 
+inline Ints load_bytes(const void* from) {
+    return cooked(_mm512_cvtepu8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+
+inline Ints gather(const uint32_t* table, Ints indices) {
+    return cooked(_mm512_i32gather_epi32(raw(indices), table, 4));
+}
+
+inline Ints look_up(const uint8_t (&table)[16], Ints indices) {
+    return cooked(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))),
+                                      raw(indices)));
+}
+
 inline void load_transposed(const std::byte* from, size_t stride, Ints (&words)[4]) {
     __m512i rows[4];
     for (int i = 0; i < 4; ++i) {

@@ -37,6 +37,25 @@ inline Ints load_shorts(const void* from) {
     return __builtin_convertvector(shorts, Ints);
 }
 
+// An unsigned byte for each lane.
+inline Ints load_bytes(const void* from) {
+    const auto* bytes = static_cast<const uint8_t*>(from);
+    return Ints{bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+inline Ints gather(const uint32_t* table, Ints indices) {
+    const auto at = [&](int lane) { return static_cast<int32_t>(table[indices[lane]]); };
+    return Ints{at(0), at(1), at(2), at(3)};
+}
+
+// Replaces each byte, which is below 16, by the table's. Not inlined: without a shuffle instruction it is long.
+[[gnu::noinline]] inline Ints look_up(const uint8_t (&table)[16], Ints indices) {
+    uint8_t bytes[16];
+    __builtin_memcpy(bytes, &indices, sizeof bytes);
+    for (uint8_t& byte : bytes) byte = table[byte];
+    return __builtin_bit_cast(Ints, bytes);
+}
+
 inline Floats load_halves(const void* from) {
     const Ints halves = load_shorts(from), magnitude = halves & 0x7fff;
     const Ints small = reinterpret_cast<Ints>(__builtin_convertvector(magnitude, Floats) * 0x1p-24f);

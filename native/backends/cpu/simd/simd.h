@@ -17,6 +17,7 @@
 #endif
 
 #define LLAMA_UNROLL _Pragma("GCC unroll 16")
+#define LLAMA_NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace llama::cpu {
 namespace {

@@ -1,5 +1,5 @@
 // The layout of a strip. A block's field at offset o, of width w, goes to place(o) * strip_rows + w * r for row r.
-// So the layout needs to know only which of a format's fields are two bytes wide, and takes the rest as words.
+// So the layout needs to know only which of a format's fields are narrower, and takes the rest as words.
 #pragma once
 
 #include "backends/cpu/kernels.h"
@@ -20,12 +20,18 @@ struct Fields {
     Ints word(size_t place) const { return load<Ints>(block + place * strip_rows + vector * lanes * 4); }
     const std::byte* half_word(size_t place) const { return block + place * strip_rows + vector * lanes * 2; }
     Floats half(size_t place) const { return load_halves(half_word(place)); }
+
+    // The i-th of a row of fields that are `bits` wide and do not cross words.
+    Ints field(size_t place, int bits, size_t i) const {
+        return word(place + i * bits / 32 * 4) >> i * bits % 32 & ((1 << bits) - 1);
+    }
 };
 
-// A format's block in the file: its size, and where its two-byte fields are.
-template <size_t bytes_, size_t halves_begin_, size_t n_halves>
+// A format's block in the file: its size, and where its narrow fields are.
+template <size_t bytes_, size_t narrow_begin_, size_t n_narrow, size_t narrow_width_ = 2>
 struct Stored : Fields {
-    static constexpr size_t bytes = bytes_, halves_begin = halves_begin_, halves_end = halves_begin + 2 * n_halves;
+    static constexpr size_t bytes = bytes_, narrow_width = narrow_width_;
+    static constexpr size_t narrow_begin = narrow_begin_, narrow_end = narrow_begin + n_narrow * narrow_width;
 
     // A format may move its fields into the order that they are read in. Processors fetch ahead far better for one
     // rising stream of addresses than for anything else, software prefetches included.
@@ -39,9 +45,9 @@ void for_each_stretch(size_t row_bytes, auto visit) {
         visit(0, 0, row_bytes, Format::bytes);
     } else {
         for (size_t block = 0; block < row_bytes; block += Format::bytes) {
-            visit(block, 0, Format::halves_begin, 4);
-            visit(block, Format::halves_begin, Format::halves_end - Format::halves_begin, 2);
-            visit(block, Format::halves_end, Format::bytes - Format::halves_end, 4);
+            visit(block, 0, Format::narrow_begin, 4);
+            visit(block, Format::narrow_begin, Format::narrow_end - Format::narrow_begin, Format::narrow_width);
+            visit(block, Format::narrow_end, Format::bytes - Format::narrow_end, 4);
         }
     }
 }

@@ -1,0 +1,146 @@
+// The formats whose weights come four or eight at a time from a codebook. An entry's nibbles index a few levels, so
+// with a sign or a shift as their top bit, one look-up gives the weights.
+#pragma once
+
+#include "backends/cpu/formats/format.h"
+
+namespace llama::cpu {
+namespace {
+
+// level(the codebook's level, whether the flag is set) + offset
+constexpr Levels flagged_levels(const codebooks::Codebook& book, int offset, auto level) {
+    Levels levels;
+    for (int i = 0; i < 16; ++i) levels.bytes[i] = static_cast<uint8_t>(level(book.levels[i % 8], i >= 8) + offset);
+    return levels;
+}
+
+// Which eight of the block's weights a quad is in.
+inline size_t eight_of(Quad q) { return 4 * q.run + 2 * q.half + q.i / 2; }
+
+inline Ints with_eighth_sign(Ints signs) {
+    signs &= 127;
+    Ints parity = signs ^ signs << 4;
+    parity ^= parity << 2;
+    return signs | ((parity ^ parity << 1) & 128);
+}
+
+// A block that starts with its scale, and has a sign for each weight.
+template <class Block, const codebooks::Codebook& book, int divisor, int group_size, int offset_ = 64>
+struct Signed : Stored<sizeof(Block), 0, 1>, LargeBlocks<2 * offset_ - 1, group_size> {
+    static constexpr int offset = offset_;
+
+    Floats scale() const { return this->half(0) * (1.0f / divisor); }
+
+    // `signs` are those of the quad's eight.
+    static Ints weights(Quad q, Ints entry, Ints signs) {
+        static constexpr Levels levels =
+            flagged_levels(book, offset, [](int level, bool negative) { return negative ? -level : level; });
+        const Ints codes = gather(book.entries, entry);
+        const Ints own = book.width == 8 ? bit_field(codes, q.i % 2 * 4, 4) : codes;
+        return look_up(levels.bytes, own | spread_bits(signs >> q.i % 2 * 4, 3));
+    }
+
+    static Ints odd(Ints group_scale) { return 2 * group_scale + 1; }
+    // From a word of four times seven signs and a scale.
+    static Ints signs_in(Ints word, Quad q) { return with_eighth_sign(word >> 7 * (2 * q.half + q.i / 2)); }
+};
+
+struct IQ2_XXS : Signed<blocks::IQ2_XXS, codebooks::iq2_xxs, 8, 32> {
+    static constexpr size_t groups = offsetof(blocks::IQ2_XXS, groups);
+
+    Ints factor(unsigned g) const { return odd(field(groups + 8 * g + 4, 4, 7)); }
+
+    Ints quad(Quad q) const {
+        return weights(q, field(groups + 8 * q.run, 8, eight_of(q) % 4), signs_in(word(groups + 8 * q.run + 4), q));
+    }
+};
+
+struct IQ2_XS : Signed<blocks::IQ2_XS, codebooks::iq2_xs, 8, 16> {
+    using Block = blocks::IQ2_XS;
+
+    Ints factor(unsigned g) const { return odd(field(offsetof(Block, group_nibbles), 4, g)); }
+
+    Ints quad(Quad q) const {
+        const Ints code = field(offsetof(Block, codes), 16, eight_of(q));
+        return weights(q, code & 511, with_eighth_sign(code >> 9));
+    }
+};
+
+struct IQ2_S : Signed<blocks::IQ2_S, codebooks::iq2_s, 8, 16> {
+    using Block = blocks::IQ2_S;
+
+    Ints factor(unsigned g) const { return odd(field(offsetof(Block, group_nibbles), 4, g)); }
+
+    Ints quad(Quad q) const {
+        const size_t n = eight_of(q);
+        return weights(q, field(offsetof(Block, entries), 8, n) | field(offsetof(Block, top_bits), 2, n) << 8,
+                       field(offsetof(Block, signs), 8, n));
+    }
+};
+
+struct IQ3_XXS : Signed<blocks::IQ3_XXS, codebooks::iq3_xxs, 4, 32> {
+    using Block = blocks::IQ3_XXS;
+
+    Ints factor(unsigned g) const { return odd(field(offsetof(Block, signs_and_scale) + 4 * g, 4, 7)); }
+
+    Ints quad(Quad q) const {
+        return weights(q, field(offsetof(Block, entries), 8, q.in_block() / 4),
+                       signs_in(word(offsetof(Block, signs_and_scale) + 4 * q.run), q));
+    }
+};
+
+struct IQ3_S : Signed<blocks::IQ3_S, codebooks::iq3_s, 1, 32, 16> {
+    using Block = blocks::IQ3_S;
+
+    Ints factor(unsigned g) const { return odd(field(offsetof(Block, group_nibbles), 4, g)); }
+
+    Ints quad(Quad q) const {
+        const size_t n = q.in_block() / 4;
+        return weights(q, field(offsetof(Block, entries), 8, n) | field(offsetof(Block, top_bits), 1, n) << 8,
+                       field(offsetof(Block, signs), 8, eight_of(q)));
+    }
+};
+
+// IQ1's weights in eighths, offset by 16. `lowered` is 0 or 1.
+inline Ints shifted_weights(Quad q, Ints entry, Ints lowered) {
+    static constexpr Levels levels =
+        flagged_levels(codebooks::iq1, 16, [](int level, bool down) { return 8 * level + (down ? -1 : 1); });
+    return look_up(levels.bytes,
+                   bit_field(gather(codebooks::iq1_entries, entry), q.i % 2 * 4, 4) | (-lowered & each_byte(8)));
+}
+
+struct IQ1_S : Stored<sizeof(blocks::IQ1_S), 0, 1>, LargeBlocks<31, 32> {
+    using Block = blocks::IQ1_S;
+    static constexpr int offset = 16;
+
+    Floats scale() const { return half(0) * 0.125f; }
+    Ints factor(unsigned g) const { return (field(offsetof(Block, groups), 16, g) >> 11 & 14) + 1; }
+
+    Ints quad(Quad q) const {
+        const Ints group = field(offsetof(Block, groups), 16, q.run);
+        return shifted_weights(
+            q, field(offsetof(Block, entries), 8, eight_of(q)) | (group >> eight_of(q) % 4 * 3 & 7) << 8, group >> 15);
+    }
+};
+
+struct IQ1_M : Stored<sizeof(blocks::IQ1_M), 0, 0>, LargeBlocks<31, 16> {
+    using Block = blocks::IQ1_M;
+    static constexpr int offset = 16;
+
+    Floats scale() const {
+        Ints bits{};
+        LLAMA_UNROLL for (int i = 0; i < 4; ++i) bits |= field(offsetof(Block, scales), 4, 4 * i + 3) << 4 * i;
+        const auto halves = to_shorts(bits);
+        return load_halves(&halves) * 0.125f;
+    }
+
+    Ints factor(unsigned g) const { return 2 * (field(offsetof(Block, scales), 16, g / 4) >> g % 4 * 3 & 7) + 1; }
+
+    Ints quad(Quad q) const {
+        const Ints top = field(offsetof(Block, top_nibbles), 4, eight_of(q));
+        return shifted_weights(q, field(offsetof(Block, entries), 8, eight_of(q)) | (top & 7) << 8, top >> 3);
+    }
+};
+
+} // namespace
+} // namespace llama::cpu
