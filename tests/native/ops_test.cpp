@@ -1,5 +1,6 @@
 // Each op of the CPU backend against the reference, on every tier that this machine has, over random shapes.
 #include <cstdlib>
+#include <utility>
 
 #include "backends/cpu/tiers.h"
 #include "check.h"

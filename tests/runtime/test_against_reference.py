@@ -106,4 +106,6 @@ def test_the_cpu_matches_the_reference_on_float_weights(tmp_path, tier, options)
 def test_the_cpu_matches_numpy_on_every_weight_type(tmp_path, tier, weight_type):
     path = write_tiny_model(tmp_path / "model.gguf", weight_type=weight_type, n_ff=512)
     # Quantized weights meet activations in eight bits. tests/native checks each kernel without that rounding.
-    assert relative_errors(logits_of(path), numpy_logits(path)).mean() < (3e-4 if weight_type in {"F32", "F16", "BF16"} else 0.05)
+    assert relative_errors(logits_of(path), numpy_logits(path)).mean() < (
+        3e-4 if weight_type in {"F32", "F16", "BF16"} else 0.05
+    )

@@ -11,7 +11,9 @@ LENGTH = 530
 
 
 @pytest.fixture(
-    scope="module", params=[(a, t) for a in ["llama", "granitemoe"] for t in [*WEIGHT_TYPES, *RARER_TYPES, "mixed"]], ids="-".join
+    scope="module",
+    params=[(a, t) for a in ["llama", "granitemoe"] for t in [*WEIGHT_TYPES, *RARER_TYPES, "mixed"]],
+    ids="-".join,
 )
 def path(request, tmp_path_factory):
     arch, weight_type = request.param
