@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from llama._native cimport capi
 from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
-from llama._native.errors cimport last_error
+from llama._native.errors cimport check, last_error
 from llama._native.model cimport ModelHandle
 
 import threading
@@ -114,6 +114,32 @@ cdef class ContextHandle:
             reused = min(common_prefix(self.held[0], tokens), len(tokens) - 1)
             self.cut(0, reused)
             return self.extend({0: tokens[reused:]}, False)[0], reused
+
+    def collect_statistics(self):
+        """Starts summing the squares of each matrix's inputs, from zero."""
+        with self.lock:
+            self.check_idle()
+            check(capi.llama_set_input_statistics(self.context, True))
+
+    def statistics(self):
+        """For each matrix's name, copies of its sums, [experts, columns], and of each expert's count of tokens."""
+        import numpy
+
+        cdef capi.llama_input_statistics entry
+        result = {}
+        with self.lock:
+            self.check_idle()
+            n_entries = capi.llama_n_input_statistics(self.context)
+            if n_entries < 0:
+                raise last_error()
+            for i in range(n_entries):
+                check(capi.llama_get_input_statistics(self.context, i, &entry))
+                sums = numpy.empty((entry.n_experts, entry.n_columns), numpy.float64)
+                counts = numpy.empty(entry.n_experts, numpy.int64)
+                memcpy(address_of(sums), entry.sums_of_squares, sums.nbytes)
+                memcpy(address_of(counts), entry.counts, counts.nbytes)
+                result[entry.name.decode()] = sums, counts
+        return result
 
     cdef int check_idle(self) except -1:
         # The lock keeps out other threads, but not a handler that this thread runs in the middle of llama_decode.

@@ -1,0 +1,87 @@
+"""`llama imatrix`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from llama.cli import measuring, options
+from llama.cli.streams import note, read_text, write
+
+_MOST_LAYERS_NAMED = 4
+
+
+def imatrix(
+    source: Annotated[
+        str | None, Option("-m", "--model", "-hf", "--hf-repo", metavar="MODEL", help="Best unquantized.")
+    ] = None,
+    file: Annotated[Path | None, Option("-f", "--file", help="The calibration text.")] = None,
+    output: Annotated[Path, Option("-o", "--output", "--output-file", help="What to write.")] = Path("imatrix.gguf"),
+    n_ctx: measuring.ChunkSize = 512,
+    n_chunks: measuring.Chunks = None,
+    in_files: Annotated[list[Path] | None, Option("--in-file", help="A matrix to add in. It may be repeated.")] = None,
+    process_output: Annotated[bool, Option("--process-output", help="Include the output matrix.")] = False,
+    threads: measuring.Threads = 0,
+    gpu_layers: options.GpuLayers = "auto",
+    device: options.Device = None,
+    repack: options.Repack = True,
+) -> None:
+    """Make or merge importance matrices, for quantizing."""
+    from llama.tools.imatrix import collect_statistics, merge_statistics, require_fit, unused_experts
+    from llama.tools.imatrix_file import check_can_write, read_statistics, write_statistics
+
+    if file is not None and source is None:
+        raise ValueError("give the model that is to read the text, with -m")
+    measuring.refuse_to_overwrite(output, [file, source])
+    check_can_write(output)
+    text = "" if file is None else read_text(file)
+    model = None if source is None else options.load_model(source, gpu_layers, device, repack)
+    measuring.refuse_to_overwrite(output, [model.path] if model else [])
+
+    total = None
+    for path in in_files or []:
+        part = read_statistics(path)
+        with _blaming(path):
+            if model is not None:
+                require_fit(part, model)
+            total = merge_statistics(total, part) if total else part
+    if model is not None and file is not None:
+        with measuring.chunk_progress() as progress:
+            part = collect_statistics(
+                model,
+                text,
+                dataset=file.name,
+                n_ctx=n_ctx,
+                n_chunks=n_chunks,
+                n_threads=threads or None,
+                process_output=process_output,
+                progress=progress,
+            )
+        total = merge_statistics(total, part) if total else part
+    if total is None:
+        raise ValueError("give a text with -f, or matrices to merge with --in-file")
+
+    write_statistics(total, output)
+    note(f"{len(total.tensors)} matrices, over {total.n_chunks} chunks")
+    if unused := unused_experts(total):
+        note(_about_unused(unused))
+    write(f"{output}\n")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"'{path}' was made for another model: {error}") from None
+
+
+def _about_unused(layers: dict[str, list[int]]) -> str:
+    named = [f"{layer}: {', '.join(map(str, experts))}" for layer, experts in layers.items()][:_MOST_LAYERS_NAMED]
+    rest = "; ..." if len(layers) > len(named) else ""
+    return (
+        f"llama: {sum(map(len, layers.values()))} of the experts saw no tokens ({'; '.join(named)}{rest}), and will be"
+        " quantized without importance: use more text, or more varied text"
+    )

@@ -1,0 +1,77 @@
+"""Draws the size of quantized files against their divergence from a base. It needs matplotlib."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llama.convert.files import accessing
+from llama.errors import FileAccessError, LlamaError
+from llama.tools.perplexity import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = ("png", "svg", "pdf")
+
+
+def check_can_plot(path: str | os.PathLike[str]) -> None:
+    """Raise now what `plot_quality` would raise after a long measurement."""
+    path = Path(path)
+    if _format_of(path) not in FORMATS:
+        raise ValueError(f"the name of a plot must end in one of .{', .'.join(FORMATS)}, and '{path}' does not")
+    if path.exists() and not path.is_file():
+        raise FileAccessError(f"cannot write '{path}': it is not a regular file")
+    with accessing(path, "write"):
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    try:
+        import matplotlib.figure  # noqa: F401
+    except ImportError as error:
+        raise LlamaError("plotting needs matplotlib: pip install 'llama-engine[plot]'") from error
+
+
+def plot_quality(report: Report, path: str | os.PathLike[str]) -> None:
+    """Write a PNG, SVG or PDF file, which appears whole or not at all."""
+    check_can_plot(path)
+    path, figure = Path(path), _draw(report)
+    target = path.resolve()
+    partial = target.with_name(f"llama-{secrets.token_hex(8)}.partial")
+    with accessing(path, "write"):
+        try:
+            figure.savefig(partial, format=_format_of(path), dpi=150)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _format_of(path: Path) -> str:
+    return path.suffix.lower().removeprefix(".")
+
+
+def _draw(report: Report) -> "Figure":
+    from matplotlib.figure import Figure
+
+    if report.base is None:
+        raise ValueError("a plot shows KL divergence, so it needs a base")
+    points = [(model.path, model.n_bytes, model.divergence.kl) for model in report.models if model.divergence]
+    unit, scale = ("GB", 1e9) if max(size for _, size, _ in points) >= 2e9 else ("MB", 1e6)
+
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    axes = figure.subplots()
+    for path, size, kl in points:
+        axes.errorbar(size / scale, kl.value, kl.error, fmt="o", color="C0", capsize=3)
+        point = (size / scale, kl.value)
+        axes.annotate(_label(path), point, (7, 4), textcoords="offset points", fontsize=9, parse_math=False)
+    if all(kl.value > 0 for _, _, kl in points):
+        axes.set_yscale("log")
+    axes.margins(x=0.2, y=0.1)
+    axes.grid(which="both", alpha=0.25)
+    axes.set_xlabel(f"Size of the weights ({unit})")
+    axes.set_ylabel("Mean KL divergence (nats), with its standard error")
+    axes.set_title(f"Against {_label(report.base.path)}, over {report.base.n_scored:,} tokens", parse_math=False)
+    return figure
+
+
+def _label(path: Path) -> str:
+    return "".join(character if character.isprintable() else "?" for character in path.stem)

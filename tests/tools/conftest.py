@@ -1,0 +1,36 @@
+import random
+
+import pytest
+
+from support.tiny_models import write_tiny_model
+
+
+@pytest.fixture(scope="session")
+def text():
+    return "".join(random.Random(0).choices(["the ", "thin ", "cat", "é", ".\n", *"abcdefgh 01234"], k=400))
+
+
+@pytest.fixture(scope="session")
+def text_path(text, tmp_path_factory):
+    (path := tmp_path_factory.mktemp("texts") / "my tëxt.txt").write_bytes(text.encode())
+    return path
+
+
+@pytest.fixture(scope="session")
+def quantized(tmp_path_factory):
+    """The `tiny` model's weights, rounded."""
+    folder = tmp_path_factory.mktemp("quantized")
+    return [write_tiny_model(folder / f"tiny-{kind}.gguf", weight_type=kind) for kind in ("Q8_0", "Q4_0")]
+
+
+@pytest.fixture(scope="session")
+def experts_path(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("experts") / "experts.gguf", "granitemoe", n_ff=64)
+
+
+@pytest.fixture(scope="session")
+def nan_path(tmp_path_factory):
+    def edit(tensors):
+        tensors["blk.0.attn_norm.weight"][0][3] = float("nan")
+
+    return write_tiny_model(tmp_path_factory.mktemp("damaged") / "nan.gguf", edit=edit)
