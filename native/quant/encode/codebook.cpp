@@ -1,7 +1,175 @@
 #include "quant/encode/codebook.h"
 
+#include <cstring>
+
+#include "quant/blocks.h"
+#include "quant/codebooks.h"
+#include "quant/encode/codebook_block.h"
+
+namespace llama::codebook {
+namespace {
+
+// Sets field number `field` in a zeroed array of `bits`-wide fields.
+template <int bits>
+void put(uint8_t* fields, int field, unsigned value) {
+    fields[field * bits / 8] |= static_cast<uint8_t>(value << field * bits % 8);
+}
+
+// The eighth follows from the others.
+unsigned seven_signs(const Octet& octet) { return octet.negative & 0x7f; }
+
+template <class Format>
+void put_signs_and_level(uint8_t (&bytes)[4], const BlockFit<Format>& fit, int g) {
+    uint32_t word = uint32_t{fit.levels[g]} << 28;
+    for (int o = 0; o < 4; ++o) word |= seven_signs(fit.octets[4 * g + o]) << 7 * o;
+    std::memcpy(bytes, &word, sizeof word);
+}
+
+// A format's `leading_code` is the code that a group's larger values tend to get, and seeds the search for its scale.
+struct Iq1 {
+    static constexpr int n_levels = 8;
+    static constexpr float leading_code = 1.25f, unit = 1;
+    static constexpr const codebooks::Codebook& book = codebooks::iq1;
+};
+
+struct Iq2 {
+    static constexpr int n_levels = 16;
+    static constexpr float leading_code = 37, unit = 0.125f;
+};
+
+struct Iq1S : Iq1 {
+    static constexpr int group_size = 32;
+    static constexpr Freedom freedom = Freedom::group_shift;
+
+    static blocks::IQ1_S pack(const BlockFit<Iq1S>& fit) {
+        blocks::IQ1_S block{fit.scale, {}, {}};
+        for (int g = 0; g < 8; ++g) block.groups[g] = fit.levels[g] << 12 | fit.octets[4 * g].negative << 15;
+        for (int o = 0; o < 32; ++o) {
+            block.entries[o] = fit.octets[o].entries[0] & 0xff;
+            block.groups[o / 4] |= fit.octets[o].entries[0] >> 8 << 3 * (o % 4);
+        }
+        return block;
+    }
+};
+
+struct Iq1M : Iq1 {
+    static constexpr int group_size = 16;
+    static constexpr Freedom freedom = Freedom::octet_shift;
+
+    static blocks::IQ1_M pack(const BlockFit<Iq1M>& fit) {
+        blocks::IQ1_M block{};
+        for (int o = 0; o < 32; ++o) {
+            block.entries[o] = fit.octets[o].entries[0] & 0xff;
+            put<4>(block.top_nibbles, o, fit.octets[o].entries[0] >> 8 | fit.octets[o].negative << 3);
+        }
+        for (int g = 0; g < 16; ++g) block.scales[g / 4] |= fit.levels[g] << 3 * (g % 4);
+        for (int i = 0; i < 4; ++i) block.scales[i] |= (fit.scale >> 4 * i & 15) << 12;
+        return block;
+    }
+};
+
+struct Iq2Xxs : Iq2 {
+    static constexpr int group_size = 32;
+    static constexpr Freedom freedom = Freedom::even_signs;
+    static constexpr const codebooks::Codebook& book = codebooks::iq2_xxs;
+
+    static blocks::IQ2_XXS pack(const BlockFit<Iq2Xxs>& fit) {
+        blocks::IQ2_XXS block{fit.scale, {}};
+        for (int o = 0; o < 32; ++o) block.groups[o / 4].entries[o % 4] = fit.octets[o].entries[0];
+        for (int g = 0; g < 8; ++g) put_signs_and_level(block.groups[g].signs_and_scale, fit, g);
+        return block;
+    }
+};
+
+struct Iq2Xs : Iq2 {
+    static constexpr int group_size = 16;
+    static constexpr Freedom freedom = Freedom::even_signs;
+    static constexpr const codebooks::Codebook& book = codebooks::iq2_xs;
+
+    static blocks::IQ2_XS pack(const BlockFit<Iq2Xs>& fit) {
+        blocks::IQ2_XS block{fit.scale, {}, {}};
+        for (int o = 0; o < 32; ++o) block.codes[o] = fit.octets[o].entries[0] | seven_signs(fit.octets[o]) << 9;
+        for (int g = 0; g < 16; ++g) put<4>(block.group_nibbles, g, fit.levels[g]);
+        return block;
+    }
+};
+
+struct Iq2S : Iq2 {
+    static constexpr int group_size = 16;
+    static constexpr Freedom freedom = Freedom::signs;
+    static constexpr const codebooks::Codebook& book = codebooks::iq2_s;
+
+    static blocks::IQ2_S pack(const BlockFit<Iq2S>& fit) {
+        blocks::IQ2_S block{fit.scale, {}, {}, {}, {}};
+        for (int o = 0; o < 32; ++o) {
+            block.entries[o] = fit.octets[o].entries[0] & 0xff;
+            put<2>(block.top_bits, o, fit.octets[o].entries[0] >> 8);
+            block.signs[o] = fit.octets[o].negative;
+        }
+        for (int g = 0; g < 16; ++g) put<4>(block.group_nibbles, g, fit.levels[g]);
+        return block;
+    }
+};
+
+struct Iq3Xxs {
+    static constexpr int group_size = 32, n_levels = 16;
+    static constexpr float leading_code = 45, unit = 0.25f;
+    static constexpr Freedom freedom = Freedom::even_signs;
+    static constexpr const codebooks::Codebook& book = codebooks::iq3_xxs;
+
+    static blocks::IQ3_XXS pack(const BlockFit<Iq3Xxs>& fit) {
+        blocks::IQ3_XXS block{fit.scale, {}, {}};
+        for (int e = 0; e < 64; ++e) block.entries[e] = fit.octets[e / 2].entries[e % 2];
+        for (int g = 0; g < 8; ++g) put_signs_and_level(block.signs_and_scale[g], fit, g);
+        return block;
+    }
+};
+
+struct Iq3S {
+    static constexpr int group_size = 32, n_levels = 16;
+    static constexpr float leading_code = 10.7f, unit = 1;
+    static constexpr Freedom freedom = Freedom::signs;
+    static constexpr const codebooks::Codebook& book = codebooks::iq3_s;
+
+    static blocks::IQ3_S pack(const BlockFit<Iq3S>& fit) {
+        blocks::IQ3_S block{fit.scale, {}, {}, {}, {}};
+        for (int e = 0; e < 64; ++e) {
+            block.entries[e] = fit.octets[e / 2].entries[e % 2] & 0xff;
+            put<1>(block.top_bits, e, fit.octets[e / 2].entries[e % 2] >> 8);
+        }
+        for (int o = 0; o < 32; ++o) block.signs[o] = fit.octets[o].negative;
+        for (int g = 0; g < 8; ++g) put<4>(block.group_nibbles, g, fit.levels[g]);
+        return block;
+    }
+};
+
+template <class Format>
+void encode(const float* values, const float* importance, std::byte* blocks, size_t count) {
+    static const Index<Format::book.width> index(Format::book);
+    for (size_t start = 0; start < count; start += block_size) {
+        BlockFitter<Format> fitter(index, values + start, importance ? importance + start : nullptr);
+        const auto block = Format::pack(fitter.fit());
+        std::memcpy(blocks + start / block_size * sizeof block, &block, sizeof block);
+    }
+}
+
+} // namespace
+} // namespace llama::codebook
+
 namespace llama {
 
-Encoder codebook_encoder_for(Type) { return nullptr; }
+Encoder codebook_encoder_for(Type type) {
+    using namespace codebook;
+    switch (type) {
+    case Type::iq1_s: return encode<Iq1S>;
+    case Type::iq1_m: return encode<Iq1M>;
+    case Type::iq2_xxs: return encode<Iq2Xxs>;
+    case Type::iq2_xs: return encode<Iq2Xs>;
+    case Type::iq2_s: return encode<Iq2S>;
+    case Type::iq3_xxs: return encode<Iq3Xxs>;
+    case Type::iq3_s: return encode<Iq3S>;
+    default: return nullptr;
+    }
+}
 
 } // namespace llama

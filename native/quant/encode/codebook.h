@@ -4,7 +4,8 @@
 
 namespace llama {
 
-// Null for a type that has no codebook.
+// Null for a type that has no codebook. Unlike encoder_for's, these encoders trust their input: values are finite and
+// within the type's reach, and importance is finite and not negative.
 Encoder codebook_encoder_for(Type type);
 
 } // namespace llama
