@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from llama._arguments import flag, integer
+from llama._arguments import flag, integer, token_ids
 from llama._native.context import ContextHandle
 from llama._native.library import max_sequences
 from llama._owner import Owner
@@ -73,7 +73,7 @@ class Context(Owner[ContextHandle]):
         Returns the logits after the last, float32[n_vocab], or with `all_logits` those after each,
         float32[len(ids), n_vocab]. They are the caller's to keep.
         """
-        return self._handle.decode({self._sequence(seq): ids}, flag("all_logits", all_logits))[0]
+        return self._handle.decode({self._sequence(seq): token_ids("ids", ids)}, flag("all_logits", all_logits))[0]
 
     def decode_batch(
         self, batch: Mapping[int, Iterable[SupportsIndex]], all_logits: bool = False
@@ -83,7 +83,7 @@ class Context(Owner[ContextHandle]):
             raise TypeError(f"batch must map sequences to their token ids, and is a {type(batch).__name__}")
         if not batch:
             raise ValueError("the batch is empty")
-        runs = {self._sequence(seq): ids for seq, ids in batch.items()}
+        runs = {self._sequence(seq): token_ids(f"batch[{seq}]", ids) for seq, ids in batch.items()}
         return dict(zip(runs, self._handle.decode(runs, flag("all_logits", all_logits)), strict=True))
 
     def tokens(self, seq: int = 0) -> list[int]:
@@ -130,7 +130,9 @@ class Context(Owner[ContextHandle]):
         stop: str | Iterable[str] | None = None,
     ) -> Iterator[Chunk]:
         """Like generate(), a token at a time. To cancel, stop iterating."""
-        ids = tokenize_prompt(self._handle.model, prompt) if isinstance(prompt, str) else prompt
+        if _is_messages(prompt):
+            raise TypeError("the prompt must be text or token ids: for messages, use chat() or stream_chat()")
+        ids = tokenize_prompt(self._handle.model, prompt) if isinstance(prompt, str) else token_ids("prompt", prompt)
         return self._run(self._request(ids, sampler, max_tokens, stop, is_reply=False))
 
     def chat(
@@ -168,7 +170,11 @@ class Context(Owner[ContextHandle]):
         return ChatTemplate.of(self._handle.model)
 
     def _sequence(self, seq: int) -> int:
-        return integer("seq", seq, 0, self._handle.n_seq_max - 1)
+        n_seq_max = self._handle.n_seq_max
+        try:
+            return integer("seq", seq, 0, n_seq_max - 1)
+        except ValueError as error:
+            raise ValueError(f"{error}: the context was made with n_seq_max={n_seq_max}") from None
 
     def _request(
         self,
@@ -197,3 +203,8 @@ class Context(Owner[ContextHandle]):
                 chunk = request.finish("length")
                 break
         yield chunk
+
+
+def _is_messages(prompt: object) -> bool:
+    first = prompt[0] if isinstance(prompt, (list, tuple)) and prompt else prompt
+    return isinstance(first, Mapping)

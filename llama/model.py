@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, SupportsIndex
 
-from llama._arguments import flag, integer
+from llama._arguments import flag, integer, token_ids
 from llama._native.library import has_gpu
 from llama._native.model import ModelHandle
 from llama._owner import Owner
@@ -120,7 +120,7 @@ class Model(Owner[ModelHandle]):
 
     def detokenize(self, ids: Iterable[SupportsIndex], *, special: bool = False) -> str:
         """Turn token ids into text, with U+FFFD for bytes that are not UTF-8. `special` names the control tokens."""
-        return self._handle.detokenize(ids, flag("special", special)).decode(errors="replace")
+        return self._handle.detokenize(token_ids("ids", ids), flag("special", special)).decode(errors="replace")
 
     def is_eog(self, token: SupportsIndex) -> bool:
         """Whether the token ends generation."""

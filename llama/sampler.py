@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self, SupportsIndex
 
-from llama._arguments import FLOAT32_TINY, integer, real
+from llama._arguments import integer, positive, real
 from llama._native.sampler import SamplerHandle
 from llama._owner import Owner
 from llama.model import Model, handle_of
@@ -12,7 +12,7 @@ from llama.model import Model, handle_of
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_MAX_SEED = 2**32 - 2  # The next is the library's request for a random seed.
+MAX_SEED = 2**32 - 2  # The next is the library's request for a random seed.
 
 
 class Sampler(Owner[SamplerHandle]):
@@ -49,12 +49,12 @@ class Sampler(Owner[SamplerHandle]):
         top_k = integer("top_k", top_k, 0)
         top_p = real("top_p", top_p, 0, 1)
         min_p = real("min_p", min_p, 0, 1)
-        seed = None if seed is None else integer("seed", seed, 0, _MAX_SEED)
+        seed = None if seed is None else integer("seed", seed, 0, MAX_SEED)
 
         chain = SamplerHandle(handle_of(model).n_vocab)
         chain.add_penalties(
             integer("penalty_last_n", penalty_last_n, -1),
-            real("repeat_penalty", repeat_penalty, FLOAT32_TINY),
+            positive("repeat_penalty", repeat_penalty),
             real("frequency_penalty", frequency_penalty),
             real("presence_penalty", presence_penalty),
         )

@@ -72,6 +72,8 @@ class ChatTemplate:
 
 
 def _check_messages(messages: object) -> None:
+    if isinstance(messages, str):
+        raise TypeError('messages must be a list, such as [{"role": "user", "content": text}]: generate() takes a str')
     if not isinstance(messages, (list, tuple)):
         raise TypeError(f"messages must be a list, not {type(messages).__name__}")
     if not messages:

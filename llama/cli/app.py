@@ -1,5 +1,6 @@
 """Registers the commands, and turns a user's mistake into one line."""
 
+import contextlib
 import importlib.util
 import logging
 import os
@@ -14,10 +15,16 @@ from llama.cli.cli import cli
 from llama.cli.config import config
 from llama.cli.convert import convert
 from llama.cli.inspect import inspect
+from llama.cli.parsing import Command, Group
 from llama.cli.streams import NoteHandler, note, prepare_streams
 from llama.cli.tokenize import tokenize
 
+# As a shell reports a program that SIGINT or SIGPIPE has ended.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
 app = typer.Typer(
+    cls=Group,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
@@ -28,6 +35,8 @@ for command in (cli, convert, inspect, tokenize, bench, config):
 for name in ("quantize", "imatrix", "perplexity", "split"):
     if importlib.util.find_spec(f"llama.cli.{name}"):
         app.command()(getattr(importlib.import_module(f"llama.cli.{name}"), name))
+for registered in app.registered_commands:
+    registered.cls = Command
 
 
 @app.callback(invoke_without_command=True)
@@ -46,28 +55,47 @@ def main() -> NoReturn:
     prepare_streams()
     logging.getLogger("llama").addHandler(NoteHandler())  # Not the root: the Hub's client prints its own.
     try:
-        status = app(prog_name="llama", standalone_mode=False)
+        status = _run()
         sys.stdout.flush()
     except BrokenPipeError:
-        status = 1
+        status = PIPE_CLOSED
     except (KeyboardInterrupt, typer.Abort):
-        status = 130
+        status = INTERRUPTED
     except typer.TyperException as error:
         status = _complain(error.format_message(), error.exit_code)
     except (llama.LlamaError, ValueError, OSError, MemoryError) as error:
-        status = _complain(str(error) or "out of memory", 1)
+        status = _complain(_describe(error), 1)
     _drop_unwritable_output()
     sys.exit(status)
 
 
+def _run() -> int:
+    """Not app(), which makes status 1 of a closed pipe."""
+    group = typer.main.get_command(app)
+    try:
+        with group.make_context("llama", sys.argv[1:]) as context:
+            group.invoke(context)
+    except typer.Exit as request:
+        return request.exit_code
+    return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror if error.filename is None else f"{error.strerror}: '{error.filename}'"
+    return str(error) or "out of memory"
+
+
 def _complain(message: str, status: int) -> int:
-    note(f"llama: error: {' '.join(message.splitlines())}")
+    with contextlib.suppress(OSError):  # If stderr is gone too, the status is all that can tell.
+        note(f"llama: error: {' '.join(message.splitlines())}")
     return status
 
 
 def _drop_unwritable_output() -> None:
     """Or Python would try again as it ends, and report the failure with a traceback."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

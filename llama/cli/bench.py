@@ -7,8 +7,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from llama._arguments import INT32_MAX
 from llama._native.library import system_info, version
 from llama.cli import options
+from llama.cli.parsing import UsageError
 from llama.cli.streams import note
 from llama.tools.bench import measure
 
@@ -19,7 +21,9 @@ def bench(
     steps: Annotated[str, Option("-n", "--n-gen", metavar="N,...", help="Tokens to decode. 0: skip.")] = "128",
     depths: Annotated[str, Option("-d", "--n-depth", metavar="N,...", help="Tokens already in the context.")] = "0",
     threads: Annotated[str, Option("-t", "--threads", metavar="N,...", help="0: the usable cores.")] = "0",
-    repetitions: Annotated[int, Option("-r", "--repetitions", min=1, help="Timed runs, after a warm-up.")] = 5,
+    repetitions: Annotated[
+        int, Option("-r", "--repetitions", min=1, max=INT32_MAX, help="Timed runs, after a warm-up.")
+    ] = 5,
     batch: options.Batch = None,
     micro_batch: options.MicroBatch = options.MICRO_BATCH,
     gpu_layers: options.GpuLayers = "auto",
@@ -31,8 +35,8 @@ def bench(
     jobs: list[tuple[Literal["prefill", "decode"], int]] = [("prefill", n) for n in _counts("-p", prompts) if n]
     jobs += [("decode", n) for n in _counts("-n", steps) if n]
     if not jobs:
-        raise ValueError("there is nothing to measure: -p and -n are both 0")
-    plan = list(itertools.product(_counts("-t", threads), _counts("-d", depths), jobs))
+        raise UsageError("there is nothing to measure: -p and -n are both 0")
+    plan = list(itertools.product(_counts("-t", threads, options.MAX_THREADS), _counts("-d", depths), jobs))
 
     model = options.load_model(source, gpu_layers, device, repack)
     note(f"{model.path.name}: {model.n_params / 1e6:,.0f} M parameters, {model.n_bytes / 1e6:,.0f} MB")
@@ -56,8 +60,11 @@ def bench(
         print(json.dumps(about | {"results": results}, indent=2))
 
 
-def _counts(option: str, text: str) -> list[int]:
+def _counts(option: str, text: str, most: int = INT32_MAX // 2) -> list[int]:
+    """By default, a length and a depth can add up to no more than a context can hold."""
     items = [item.strip() for item in text.split(",")]
     if not all(item.isdecimal() for item in items):
-        raise ValueError(f"{option} takes whole numbers with commas between them, not {text!r}")
+        raise UsageError(f"{option} takes whole numbers with commas between them, not {text!r}")
+    if any(float(item) > most for item in items):
+        raise UsageError(f"{option} takes numbers up to {most}, not {text!r}")
     return [int(item) for item in items]

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from llama import _native
+from llama.cli.parsing import UsageError
 
 LIBRARY = "libllama-engine.1.dylib" if sys.platform == "darwin" else "libllama-engine.so.1"
 
@@ -19,7 +20,7 @@ def config(
 ) -> None:
     """Print the flags that build a C or C++ program with the library."""
     if not (cflags or libs):
-        raise ValueError("give --cflags, --libs or both")
+        raise UsageError("give --cflags, --libs or both")
     flags = []
     if cflags:
         flags.append(f"-I{_installed('include/llama.h').parent}")

@@ -1,11 +1,18 @@
 """Reading the user's text, and writing to the terminal."""
 
 import codecs
+import contextlib
 import io
 import logging
 import os
+import select
+import stat
 import sys
 from pathlib import Path
+
+from llama.cli.parsing import UsageError
+
+PIPE_PATIENCE = 2  # Seconds.
 
 # Text from a model or a file must not be able to drive the terminal. Control characters show as their symbols.
 _VISIBLE = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n\r"}
@@ -22,16 +29,61 @@ def prepare_streams() -> None:
         if getattr(sys, name) is None:  # The command was started with it closed.
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
-            stream.reconfigure(errors=errors)
+            # Only a terminal has a reason to follow the locale.
+            encoding = None if stream.isatty() else "utf-8-sig" if mode == "r" else "utf-8"
+            stream.reconfigure(encoding=encoding, errors=errors)
 
 
 def read_prompt(prompt: str | None, file: Path | None) -> str:
     """The text of -p, of -f, or else of standard input."""
     if prompt is not None and file is not None:
-        raise ValueError("give the prompt with -p or with -f, not both")
+        raise UsageError("give the prompt with -p or with -f, not both")
     if prompt is not None:
         return prompt
     return _decode(sys.stdin.buffer.read(), "standard input") if file is None else read_text(file)
+
+
+def read_pipe_if_fed() -> str:
+    """The text of a standard input that may only be inherited, such as ssh's, which stays open and never speaks."""
+    descriptor = sys.stdin.fileno()
+    if stat.S_IFMT(os.fstat(descriptor).st_mode) not in {stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFREG}:
+        return ""
+    if not _is_readable(descriptor, PIPE_PATIENCE):
+        note("llama: going on without standard input, which is silent: --stdin waits for it, and --no-stdin skips it")
+        return ""
+    # Once a text has begun, to give up on it would be to cut it short.
+    data = bytearray()
+    has_warned = False
+    while True:
+        if not _is_readable(descriptor, None if has_warned else PIPE_PATIENCE):
+            note("llama: waiting for the rest of standard input (--no-stdin skips it)")
+            has_warned = True
+        elif block := os.read(descriptor, 1 << 16):
+            data += block
+        else:
+            return _decode(bytes(data), "standard input")
+
+
+def has_unread_input() -> bool:
+    """Whether a pipe or a file on standard input holds something now. None of it is taken."""
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+        import termios
+
+        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def _is_readable(descriptor: int, seconds: float | None) -> bool:
+    return bool(select.select([descriptor], [], [], seconds)[0])
+
+
+def as_text(typed: str, origin: str) -> str:
+    """An argument or a line, with the bytes that the locale could not decode read as UTF-8."""
+    try:
+        return typed.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise ValueError(f"{origin} is not UTF-8 text") from None
 
 
 def read_text(file: Path) -> str:

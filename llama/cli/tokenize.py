@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from llama.cli import options
-from llama.cli.streams import read_prompt
+from llama.cli.parsing import UsageError
+from llama.cli.streams import has_unread_input, note, read_prompt
 from llama.model import Model, handle_of
 
 
@@ -22,10 +23,18 @@ def tokenize(
     show_count: Annotated[bool, Option("--show-count", help="End with the number of tokens.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show the tokens of a text."""
-    if prompt is None and file is None and not stdin and sys.stdin.isatty():
-        raise ValueError("give the text with -p, with -f or through a pipe")
+    """Show the tokens of a text.
+
+    The final newline of a file or a pipe is kept, whereas `llama cli` drops it.
+    """
+    is_given = prompt is not None or file is not None
+    if is_given and stdin:
+        raise UsageError("give the text with only one of -p, -f and --stdin")
+    if not is_given and not stdin and sys.stdin.isatty():
+        raise UsageError("give the text with -p, with -f or through a pipe")
     text = read_prompt(prompt, file)
+    if is_given and has_unread_input():
+        note(f"llama: standard input is not read, since {'-f' if prompt is None else '-p'} gives the text")
     model = Model(source, vocab_only=True)
     tokens = model.tokenize(text, add_special=not no_bos, parse_special=not no_parse_special)
     pieces = {token: handle_of(model).piece(token, special=True) for token in set(tokens)}

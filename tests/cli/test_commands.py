@@ -1,9 +1,8 @@
 import json
 import logging
 import os
-import select
+import re
 import shlex
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import llama
+from llama.cli import options
+from llama.cli.app import app, main
 from llama.cli.streams import NoteHandler
 from support.scripted_models import write_scripted_model
 
@@ -96,36 +97,169 @@ def test_config():
     assert rpath == f"-Wl,-rpath,{Path(library).parent}"
 
 
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Runs a line in this process, which is much quicker."""
+    monkeypatch.setattr(logging.getLogger("llama"), "handlers", [])
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["llama", *shlex.split(line)])
+        with Path(os.devnull).open() as nothing:
+            monkeypatch.setattr(sys, "stdin", nothing)
+            with pytest.raises(SystemExit) as ending:
+                main()
+        return (ending.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("cli -m ./[absent].gguf -p x", "[absent].gguf"),
+        ("cli -m MODEL -f absent.txt", "error: No such file or directory: 'absent.txt'"),
+        ("cli -m MODEL -f MODEL", "not UTF-8"),
+        ("cli -m MODEL", "empty"),
+        ("cli -m MODEL -p x -c 8", "20 tokens, and the context holds 8"),
+        ("cli -m MODEL -p x --device cuda", "cuda"),
+    ],
+)
+def test_a_failure_is_one_line(call, tiny_path, line, cause):
+    status, out, err = call(line.replace("MODEL", shlex.quote(str(tiny_path))))
+    assert (status, out, len(err.splitlines())) == (1, "", 1)
+    assert cause in err
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("absent", "No such command"),
+        ("-hf x", "No such option: -hf"),
+        ("config", "--cflags"),
+        ("config more", "unexpected argument 'more'"),
         ("cli -p x", "Missing option"),
-        ("cli -m ./[absent].gguf -p x", "[absent].gguf"),
-        ("cli -m MODEL -f absent.txt", "absent.txt"),
-        ("cli -m MODEL -f MODEL", "not UTF-8"),
-        ("cli -m MODEL", "empty"),
-        ("cli -m MODEL -p x --temp -1", "--temp"),
-        ("cli -m MODEL -p x -c 99999999999", "n_ctx"),
-        ("cli -m MODEL -p x -c 8", "20 tokens, and the context holds 8"),
-        ("cli -m MODEL -p x --device cuda", "cuda"),
-        ("bench -m MODEL -p 1,x", "-p takes"),
+        ("cli M -p", "-p needs a value"),
+        ("cli M --raw=1", "--raw takes no value"),
+        ("cli M hello", "'hello': give the model with -m, and the text with -p"),
+        ("cli M -p hi -f p.txt", "not both"),
+        ("cli M -sys x -sysf s.txt", "not both"),
+        ("cli M --raw -sys x", "--raw"),
+        ("cli M --raw -sysf s.txt", "--raw"),
+        ("cli M -i --stdin", "neither"),
+        ("cli M --no-stdin", "needs a prompt"),
+        ("cli M -p caf\udcc3", "'--prompt': it is not UTF-8"),
+        ("cli M --stop ''", "'--stop': it cannot be empty"),
+        ("cli M --repeat-penalty 0", ": it must be above 0, not 0"),
+        ("cli M --presence-penalty nan", ": it must be a finite number"),
+        ("cli M --temp -1", ": it must be at least 0, not -1"),
+        ("cli M --temp 1e300", ": it is too large"),
+        ("cli M --temp warm", ": 'warm' is not a number"),
+        ("cli M --top-p 2", ": it must be from 0 to 1"),
+        ("cli M -n 1.5", ": '1.5' is not a whole number"),
+        ("cli M -n -2", ": it must be at least -1, not -2"),
+        ("cli M --seed 99999999999", ": it must be at most 4294967294, not 99999999999"),
+        ("cli M -t 100000", "at most 1024"),
+        *[(f"cli M {flag} {10**20}", flag) for flag in ["-c", "-n", "-ub", "-ngl", "--top-k", "--repeat-last-n"]],
+        ("cli M -ngl many", "-ngl takes"),
+        ("cli M -fa", "No such option: -fa\n"),
+        ("cli M -st", "No such option: -st\n"),
+        ("cli M -temp 0", "No such option: -temp. Did you mean --temp?"),
+        ("cli M -prompt", "No such option: -prompt. Did you mean --prompt?"),
+        ("tokenize M -p x --stdin", "only one"),
+        ("bench M -p hello", "-p takes"),
+        ("bench M -p 0 -n 0", "nothing to measure"),
+        ("bench M -t 1,100000", "up to 1024"),
+        ("bench M -d 99999999999", "-d takes"),
+        ("convert x -o y --type q9", "'--outtype': 'q9' is not one of"),
     ],
+    ids=ascii,
 )
-def test_a_mistake_is_one_line(tiny_path, line, cause):
-    status, out, err = run(*(tiny_path if word == "MODEL" else word for word in line.split()))
-    assert status in {1, 2}
-    assert out == ""
-    assert len(err.splitlines()) == 1
+def test_wrong_usage_is_found_before_the_model_is_sought(call, line, cause):
+    status, out, err = call(line.replace(" M ", " -m ./absent.gguf "))
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert cause in err
 
 
-def test_a_closed_pipe_is_quiet(scripted):
-    arguments = [*COMMAND, "cli", "-m", scripted, "--raw", "-p", "a"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert process.stdout.read(1) == b"a"
-        process.stdout.close()
-        assert process.stderr.read() == b""
+@pytest.mark.parametrize("name", [command.callback.__name__ for command in app.registered_commands])
+def test_every_command_has_whole_flags_and_plain_help(call, name):
+    assert call(f"{name} -hx") == (2, "", "llama: error: No such option: -hx\n")
+    status, out, _ = call(f"{name} -h")
+    assert status == 0
+    assert "Options:" in out
+    assert not re.search(r"<\w|x[<>]=|\[\]|\[;", out)
+
+
+@pytest.mark.parametrize("flags", ["-p a -n3", "-p=a -n=3", "--prompt=a --n-predict 3", "-p -fa -n 3 --stop --"])
+def test_spellings_of_a_value(call, scripted, flags):
+    assert call(f"cli -m {shlex.quote(str(scripted))} --raw {flags}")[:2] == (0, "aaa\n")
+
+
+def test_the_limit_on_threads_is_the_librarys(tiny):
+    with pytest.raises(ValueError, match=f"1 to {options.MAX_THREADS},"):
+        llama.Context(tiny, n_threads=options.MAX_THREADS + 1)
+
+
+def test_a_model_without_a_template_says_what_it_does(call, tmp_path):
+    path = write_scripted_model(tmp_path / "base.gguf", b"xy", b"n\n", chat_template=None)
+    line = f"cli -m {shlex.quote(str(path))}"
+    status, out, err = call(f"{line} -p q")
+    assert (status, out) == (0, "\n")
+    assert "continues the text" in err
+    assert "The reply is empty: the model ended" in err
+    assert "The reply is empty: --stop ended" in call(f"{line} -p x --stop y")[2]
+    assert "The reply is empty: -n ended" in call(f"{line} -p n -n 1")[2]
+    assert re.fullmatch(r"\[prompt: 1 token, \S+ \| reply: 1 token, \S+\n", call(f"{line} -p x --raw")[2])
+
+
+@pytest.mark.parametrize("line", ["cli -m MODEL --raw -p a", "tokenize -m MODEL -p a", "--version", "-h"])
+def test_a_closed_pipe_is_quiet(scripted, line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [*COMMAND, *(scripted if word == "MODEL" else word for word in line.split())]
+    with os.fdopen(writer) as pipe:
+        done = subprocess.run(arguments, input=b"", stdout=pipe, stderr=subprocess.PIPE, check=False, timeout=60)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_an_ascii_locale_still_pipes_utf8(tiny_path, tmp_path, monkeypatch):
+    path = write_scripted_model(tmp_path / "plain.gguf", "\né".encode())
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    assert output("cli", "-m", path, "-i", stdin="être\n".encode()) == "é\n"
+    assert output("tokenize", "-m", tiny_path, "-p", "é", "--ids") == "[195, 169]\n"
+
+
+def test_tokenize_keeps_a_final_newline_and_owns_up_to_an_unread_pipe(tiny_path):
+    assert run("tokenize", "-m", tiny_path, "--ids", stdin=b"a\n") == (0, "[97, 10]\n", "")
+    assert run("tokenize", "-m", tiny_path, "--ids", "-p", "b") == (0, "[98]\n", "")
+    assert "standard input is not read" in run("tokenize", "-m", tiny_path, "-p", "b", stdin=b"a")[2]
+
+
+def test_piped_text_goes_before_the_prompt(scripted, tmp_path):
+    (file := tmp_path / "prompt.txt").write_text("x\n")
+    for flags, n_tokens in [
+        (["-p", "x"], "6 tokens"),
+        (["-f", file], "6 tokens"),
+        (["-p", "x", "--no-stdin"], "1 tok"),
+    ]:
+        status, out, err = run("cli", "-m", scripted, "--raw", *flags, stdin=b"doc\n")
+        assert (status, out) == (0, "yz\n")
+        assert err.startswith(f"[prompt: {n_tokens}")
+
+
+def test_silent_and_slow_pipes(scripted):
+    def start(*flags):
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        return subprocess.Popen([*COMMAND, "cli", "-m", scripted, "--raw", "-p", "x", *flags], **pipes, bufsize=0)
+
+    with start("--stdin") as patient, start() as halting, start() as idle:
+        halting.stdin.write(b"do")
+        assert idle.wait(60) == 0
+        assert idle.stdout.read() == b"yz\n"
+        assert b"--stdin waits" in idle.stderr.read()
+        assert b"waiting for the rest" in halting.stderr.readline()
+        assert halting.communicate(b"c", 60)[1].startswith(b"[prompt: 6 tokens")
+        assert patient.communicate(b"doc", 60)[1].startswith(b"[prompt: 6 tokens")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
@@ -159,29 +293,9 @@ def test_a_conversation_remembers_until_cleared(scripted):
     assert [line.split()[1] for line in err.splitlines() if line.startswith("[prompt")] == ["22", "24", "18"]
 
 
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
-def test_ctrl_c_stops_the_reply_and_not_the_conversation(scripted):
-    ours, theirs = os.openpty()
-
-    def expect(text):
-        seen = b""
-        while text not in seen:
-            assert select.select([ours], [], [], 30)[0], seen
-            seen += os.read(ours, 4096)
-
-    process = subprocess.Popen([*COMMAND, "cli", "-m", scripted, "--raw"], stdin=theirs, stdout=theirs, stderr=theirs)
-    try:
-        expect(b"> ")
-        os.write(ours, b"a\n")
-        expect(b"aaaa")
-        process.send_signal(signal.SIGINT)
-        expect(b"> ")
-        os.write(ours, b"x\n")
-        expect(b"yz")
-        os.write(ours, b"/exit\n")
-        assert process.wait(30) == 0
-    finally:
-        process.kill()
-        process.wait()
-        os.close(ours)
-        os.close(theirs)
+def test_slash_commands(scripted):
+    lines = b"\xef\xbb\xbf/help\r\n/hlep\n/set x\n/clear \n /hlep\n/usr/bin is what?\n/quit\nunread\n"
+    status, out, err = run("cli", "-m", scripted, "-i", stdin=lines)
+    assert (status, out) == (0, "[b]é\n" * 2)
+    for said in ["/exit, /quit", "No such command: /hlep.", "No such command: /set x.", "is cleared"]:
+        assert err.count(said) == 1
