@@ -26,6 +26,12 @@
 #define LLAMA_API __attribute__((visibility("default")))
 #endif
 
+#ifdef __GNUC__
+#define LLAMA_EXTENSION __extension__ /* C99 has no unnamed unions, though its compilers do. */
+#else
+#define LLAMA_EXTENSION
+#endif
+
 #define LLAMA_ABI_VERSION 1
 #define LLAMA_DEFAULT_SEED 0xFFFFFFFF /* Draw a fresh random seed. */
 #define LLAMA_TOKEN_NULL (-1)
@@ -126,6 +132,7 @@ enum llama_type {
     LLAMA_TYPE_MXFP4 = 39,
     LLAMA_TYPE_NVFP4 = 40,
     LLAMA_TYPE_Q1_0 = 41,
+    LLAMA_TYPE_COUNT = 256,           /* Above every id. As a parameter, it leaves the choice open. */
     LLAMA_TYPE_MAX_ENUM = 0x7FFFFFFF, /* Not a type: it lets the enum hold any id that a file may. */
 };
 
@@ -143,7 +150,7 @@ LLAMA_API enum llama_status llama_type_encode_weighted(enum llama_type type, con
 
 /* ---- Models ------------------------------------------------------------------------------------------------- */
 
-/* Receives 0 to 1 while a model loads. Returning false cancels the load. */
+/* Receives 0 to 1 while a model loads or is quantized, on the calling thread. Returning false cancels that. */
 typedef bool (*llama_progress_callback)(float progress, void *user_data);
 
 enum llama_split_mode {
@@ -171,7 +178,11 @@ struct llama_model_params {
 };
 
 LLAMA_API struct llama_model_params llama_model_default_params(void);
+/* For a split model, name its first part, "<prefix>-00001-of-<count>.gguf". The others are found beside it. */
 LLAMA_API struct llama_model *llama_model_load_from_file(const char *path_model, struct llama_model_params params);
+/* Takes all the parts, in order and under any names. */
+LLAMA_API struct llama_model *llama_model_load_from_splits(const char **paths, size_t n_paths,
+                                                           struct llama_model_params params);
 /* Contexts keep their model alive, so the two may be freed in either order. */
 LLAMA_API void llama_model_free(struct llama_model *model);
 
@@ -202,6 +213,13 @@ LLAMA_API int32_t llama_model_meta_key_by_index(const struct llama_model *model,
 LLAMA_API int32_t llama_model_meta_val_str_by_index(const struct llama_model *model, int32_t i, char *buf,
                                                     size_t buf_size);
 LLAMA_API int32_t llama_model_desc(const struct llama_model *model, char *buf, size_t buf_size);
+
+/* Between a prefix and the path of a part: "m", 2 and 4 go with "m-00003-of-00004.gguf". Both return the length
+ * written, or 0 on failure: the result and its NUL exceed `maxlen`, or the path is not that part's. */
+LLAMA_API int32_t llama_split_path(char *split_path, size_t maxlen, const char *path_prefix, int32_t split_no,
+                                   int32_t split_count);
+LLAMA_API int32_t llama_split_prefix(char *split_prefix, size_t maxlen, const char *split_path, int32_t split_no,
+                                     int32_t split_count);
 
 /* ---- Vocabularies ------------------------------------------------------------------------------------------- */
 
@@ -539,10 +557,13 @@ typedef struct llama_gguf_tensor {
 LLAMA_API struct llama_gguf *llama_gguf_open(const char *path); /* Maps a version 2 or 3 file, and checks it. */
 LLAMA_API struct llama_gguf *llama_gguf_init(void);             /* An empty header, to fill in and write. */
 LLAMA_API void llama_gguf_free(struct llama_gguf *gguf);
+/* Like llama_gguf_open, but the first part of a split model comes with the tensors of all its parts. */
+LLAMA_API struct llama_gguf *llama_gguf_open_model(const char *path);
 
-LLAMA_API int32_t llama_gguf_version(const struct llama_gguf *gguf); /* These three return -1 on failure. */
+LLAMA_API int32_t llama_gguf_version(const struct llama_gguf *gguf); /* These four return -1 on failure. */
 LLAMA_API int64_t llama_gguf_n_entries(const struct llama_gguf *gguf);
 LLAMA_API int64_t llama_gguf_n_tensors(const struct llama_gguf *gguf);
+LLAMA_API int64_t llama_gguf_file_size(const struct llama_gguf *gguf); /* If it were written as one file. */
 /* The pointers in `out` hold until the header is changed or freed. */
 LLAMA_API enum llama_status llama_gguf_get_entry(const struct llama_gguf *gguf, int64_t i, llama_gguf_entry *out);
 LLAMA_API enum llama_status llama_gguf_get_tensor(const struct llama_gguf *gguf, int64_t i, llama_gguf_tensor *out);
@@ -556,6 +577,111 @@ LLAMA_API struct llama_gguf_writer *llama_gguf_writer_open(const struct llama_gg
 LLAMA_API enum llama_status llama_gguf_writer_write(struct llama_gguf_writer *writer, const void *data, size_t size);
 LLAMA_API enum llama_status llama_gguf_writer_finish(struct llama_gguf_writer *writer);
 LLAMA_API void llama_gguf_writer_free(struct llama_gguf_writer *writer);
+
+/* ---- Quantizing --------------------------------------------------------------------------------------------- */
+
+/* A mix of weight types. The values are those of general.file_type. */
+enum llama_ftype {
+    LLAMA_FTYPE_ALL_F32 = 0,
+    LLAMA_FTYPE_MOSTLY_F16 = 1,
+    LLAMA_FTYPE_MOSTLY_Q4_0 = 2,
+    LLAMA_FTYPE_MOSTLY_Q4_1 = 3,
+    LLAMA_FTYPE_MOSTLY_Q8_0 = 7,
+    LLAMA_FTYPE_MOSTLY_Q5_0 = 8,
+    LLAMA_FTYPE_MOSTLY_Q5_1 = 9,
+    LLAMA_FTYPE_MOSTLY_Q2_K = 10,
+    LLAMA_FTYPE_MOSTLY_Q3_K_S = 11,
+    LLAMA_FTYPE_MOSTLY_Q3_K_M = 12,
+    LLAMA_FTYPE_MOSTLY_Q3_K_L = 13,
+    LLAMA_FTYPE_MOSTLY_Q4_K_S = 14,
+    LLAMA_FTYPE_MOSTLY_Q4_K_M = 15,
+    LLAMA_FTYPE_MOSTLY_Q5_K_S = 16,
+    LLAMA_FTYPE_MOSTLY_Q5_K_M = 17,
+    LLAMA_FTYPE_MOSTLY_Q6_K = 18,
+    LLAMA_FTYPE_MOSTLY_IQ2_XXS = 19,
+    LLAMA_FTYPE_MOSTLY_IQ2_XS = 20,
+    LLAMA_FTYPE_MOSTLY_Q2_K_S = 21,
+    LLAMA_FTYPE_MOSTLY_IQ3_XS = 22,
+    LLAMA_FTYPE_MOSTLY_IQ3_XXS = 23,
+    LLAMA_FTYPE_MOSTLY_IQ1_S = 24,
+    LLAMA_FTYPE_MOSTLY_IQ4_NL = 25,
+    LLAMA_FTYPE_MOSTLY_IQ3_S = 26,
+    LLAMA_FTYPE_MOSTLY_IQ3_M = 27,
+    LLAMA_FTYPE_MOSTLY_IQ2_S = 28,
+    LLAMA_FTYPE_MOSTLY_IQ2_M = 29,
+    LLAMA_FTYPE_MOSTLY_IQ4_XS = 30,
+    LLAMA_FTYPE_MOSTLY_IQ1_M = 31,
+    LLAMA_FTYPE_MOSTLY_BF16 = 32,
+    LLAMA_FTYPE_MOSTLY_TQ1_0 = 36,
+    LLAMA_FTYPE_MOSTLY_TQ2_0 = 37,
+    LLAMA_FTYPE_MOSTLY_MXFP4_MOE = 38,
+    LLAMA_FTYPE_MOSTLY_NVFP4 = 39,
+    LLAMA_FTYPE_MOSTLY_Q1_0 = 40,
+    LLAMA_FTYPE_GUESSED = 1024, /* Not a mix: it stands for a file that names none. */
+};
+
+LLAMA_API const char *llama_mix_name(enum llama_ftype ftype); /* Such as "Q4_K_M". NULL for an unknown id. */
+LLAMA_API bool llama_mix_needs_imatrix(enum llama_ftype ftype);
+
+struct llama_model_imatrix_data {
+    const char *name;  /* A tensor's. */
+    const float *data; /* For each expert in turn, the mean square of the input that meets each column. */
+    size_t size;       /* Experts times columns. */
+};
+
+struct llama_model_tensor_override {
+    const char *pattern; /* A glob that may match anywhere in a name, unless ^ or $ ties it to an end. */
+    enum llama_type type;
+};
+
+enum llama_model_kv_override_type {
+    LLAMA_KV_OVERRIDE_TYPE_INT = 0,   /* Stored as UINT32 if it fits, or else as INT64. */
+    LLAMA_KV_OVERRIDE_TYPE_FLOAT = 1, /* Stored as FLOAT32. */
+    LLAMA_KV_OVERRIDE_TYPE_BOOL = 2,
+    LLAMA_KV_OVERRIDE_TYPE_STR = 3,
+};
+
+struct llama_model_kv_override {
+    enum llama_model_kv_override_type tag;
+    char key[128];
+    LLAMA_EXTENSION union {
+        int64_t val_i64;
+        double val_f64;
+        bool val_bool;
+        char val_str[128];
+    };
+};
+
+/* Each list may be NULL, and otherwise ends with a NULL name or pattern, an empty key, or -1. */
+typedef struct llama_model_quantize_params {
+    int32_t nthread; /* 0 or less: the cores that the process may use. */
+    enum llama_ftype ftype;
+    enum llama_type output_tensor_type;   /* These two come before tt_overrides. A table that serves */
+    enum llama_type token_embedding_type; /* as both takes the second if it is set. */
+    bool allow_requantize;                /* Tensors that are quantized already may change their type. */
+    bool quantize_output_tensor;          /* False leaves output.weight as it is. */
+    bool only_copy;                       /* Leave every tensor as it is, whatever ftype says. */
+    bool pure;                            /* Give every matrix the mix's main type. */
+    bool keep_split;                      /* Write as many parts as the input has, with fname_out as their prefix. */
+    bool dry_run;                         /* Write nothing, and report the size to the log callback, or stderr. */
+    const struct llama_model_imatrix_data *imatrix;
+    const struct llama_model_kv_override *kv_overrides;     /* Metadata to add or replace. */
+    const struct llama_model_tensor_override *tt_overrides; /* The first that matches wins. Each must match. */
+    const int32_t *prune_layers;                            /* Not supported: it must be empty. */
+    llama_progress_callback progress_callback;
+    void *progress_callback_user_data;
+    uint64_t reserved[23];
+} llama_model_quantize_params;
+
+LLAMA_API struct llama_model_quantize_params llama_model_quantize_default_params(void);
+/* Returns 0, or the llama_status of the failure. The input may be split. The output appears whole or not at all, and
+ * may not be the input. */
+LLAMA_API uint32_t llama_model_quantize(const char *fname_inp, const char *fname_out,
+                                        const llama_model_quantize_params *params);
+/* The header that llama_model_quantize would write as one file, to pass to llama_gguf_free. It reads no weights, and
+ * needs no importance matrix even for the types that do. */
+LLAMA_API struct llama_gguf *llama_model_quantize_plan(const char *fname_inp,
+                                                       const llama_model_quantize_params *params);
 
 /* ---- Architectures, for converters -------------------------------------------------------------------------- */
 

@@ -17,6 +17,7 @@ from llama.errors import (
 from llama.generation import Chunk, Completion, Usage
 from llama.model import Model
 from llama.sampler import Sampler
+from llama.tools.quantize import Quantization, quantize
 
 __version__ = _version()
 
@@ -34,7 +35,9 @@ __all__ = [
     "ModelFormatError",
     "ModelNotFoundError",
     "OutOfMemoryError",
+    "Quantization",
     "Sampler",
     "UnsupportedModelError",
     "Usage",
+    "quantize",
 ]

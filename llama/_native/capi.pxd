@@ -92,6 +92,7 @@ cdef extern from "llama.h" nogil:
         LLAMA_TYPE_MXFP4
         LLAMA_TYPE_NVFP4
         LLAMA_TYPE_Q1_0
+        LLAMA_TYPE_COUNT
         LLAMA_TYPE_MAX_ENUM
 
     const char *llama_type_name(llama_type type)
@@ -119,6 +120,11 @@ cdef extern from "llama.h" nogil:
 
     llama_model_params llama_model_default_params()
     llama_model *llama_model_load_from_file(const char *path_model, llama_model_params params)
+    llama_model *llama_model_load_from_splits(const char **paths, size_t n_paths, llama_model_params params)
+    int32_t llama_split_path(char *split_path, size_t maxlen, const char *path_prefix, int32_t split_no,
+                             int32_t split_count)
+    int32_t llama_split_prefix(char *split_prefix, size_t maxlen, const char *split_path, int32_t split_no,
+                               int32_t split_count)
     void llama_model_free(llama_model *model)
     const llama_vocab *llama_model_get_vocab(const llama_model *model)
     const llama_gguf *llama_model_get_gguf(const llama_model *model)
@@ -383,11 +389,13 @@ cdef extern from "llama.h" nogil:
         const void *data
 
     llama_gguf *llama_gguf_open(const char *path)
+    llama_gguf *llama_gguf_open_model(const char *path)
     llama_gguf *llama_gguf_init()
     void llama_gguf_free(llama_gguf *gguf)
     int32_t llama_gguf_version(const llama_gguf *gguf)
     int64_t llama_gguf_n_entries(const llama_gguf *gguf)
     int64_t llama_gguf_n_tensors(const llama_gguf *gguf)
+    int64_t llama_gguf_file_size(const llama_gguf *gguf)
     llama_status llama_gguf_get_entry(const llama_gguf *gguf, int64_t i, llama_gguf_entry *out)
     llama_status llama_gguf_get_tensor(const llama_gguf *gguf, int64_t i, llama_gguf_tensor *out)
     llama_status llama_gguf_set_entry(llama_gguf *gguf, const llama_gguf_entry *entry)
@@ -396,6 +404,60 @@ cdef extern from "llama.h" nogil:
     llama_status llama_gguf_writer_write(llama_gguf_writer *writer, const void *data, size_t size)
     llama_status llama_gguf_writer_finish(llama_gguf_writer *writer)
     void llama_gguf_writer_free(llama_gguf_writer *writer)
+
+    # Quantizing
+
+    enum llama_ftype:
+        LLAMA_FTYPE_GUESSED
+
+    const char *llama_mix_name(llama_ftype ftype)
+    bool llama_mix_needs_imatrix(llama_ftype ftype)
+
+    struct llama_model_imatrix_data:
+        const char *name
+        const float *data
+        size_t size
+
+    struct llama_model_tensor_override:
+        const char *pattern
+        llama_type type
+
+    enum llama_model_kv_override_type:
+        LLAMA_KV_OVERRIDE_TYPE_INT
+        LLAMA_KV_OVERRIDE_TYPE_FLOAT
+        LLAMA_KV_OVERRIDE_TYPE_BOOL
+        LLAMA_KV_OVERRIDE_TYPE_STR
+
+    struct llama_model_kv_override:
+        llama_model_kv_override_type tag
+        char key[128]
+        int64_t val_i64
+        double val_f64
+        bool val_bool
+        char val_str[128]
+
+    ctypedef struct llama_model_quantize_params:
+        int32_t nthread
+        llama_ftype ftype
+        llama_type output_tensor_type
+        llama_type token_embedding_type
+        bool allow_requantize
+        bool quantize_output_tensor
+        bool only_copy
+        bool pure
+        bool keep_split
+        bool dry_run
+        const llama_model_imatrix_data *imatrix
+        const llama_model_kv_override *kv_overrides
+        const llama_model_tensor_override *tt_overrides
+        const int32_t *prune_layers
+        llama_progress_callback progress_callback
+        void *progress_callback_user_data
+
+    llama_model_quantize_params llama_model_quantize_default_params()
+    uint32_t llama_model_quantize(const char *fname_inp, const char *fname_out,
+                                  const llama_model_quantize_params *params)
+    llama_gguf *llama_model_quantize_plan(const char *fname_inp, const llama_model_quantize_params *params)
 
     # Architectures, for converters
 

@@ -67,7 +67,11 @@ def block_size(str type_name):
     return capi.llama_type_block_size(type_id(type_name))
 
 
-def encode(str type_name, values):
+def block_bytes(str type_name):
+    return capi.llama_type_size(type_id(type_name))
+
+
+def encode(str type_name, values, importance=None):
     """Stores floats, a whole number of blocks of them, as a type. Returns the bytes as an array."""
     cdef capi.llama_type target = type_id(type_name)
     cdef const float[::1] source = np.ascontiguousarray(values, np.float32).reshape(-1)
@@ -75,12 +79,17 @@ def encode(str type_name, values):
     blocks, rest = divmod(source.shape[0], block_size(type_name))
     if rest:
         raise ValueError(f"{count} values are not a whole number of {type_name} blocks")
+    cdef const float[::1] weights
+    cdef const float *first_weight = NULL
+    if importance is not None and count > 0:
+        weights = np.ascontiguousarray(np.broadcast_to(importance, np.shape(values)), np.float32).reshape(-1)
+        first_weight = &weights[0]
     result = np.empty(blocks * capi.llama_type_size(target), np.uint8)
     cdef unsigned char[::1] out = result
     cdef capi.llama_status status
     if count > 0:
         with nogil:
-            status = capi.llama_type_encode(target, &source[0], &out[0], count)
+            status = capi.llama_type_encode_weighted(target, &source[0], first_weight, &out[0], count)
         check(status)
     return result
 
@@ -116,11 +125,12 @@ cdef tuple to_shape(const int64_t *shape, int n_dims):
 
 
 cdef class Header:
-    """The metadata and tensor list of the file at `path`, or an empty one to fill in and write."""
+    """The metadata and tensor list of the file at `path`, or an empty one to fill in and write.
 
-    cdef capi.llama_gguf *handle
+    With `all_parts`, the first part of a split model comes with the tensors of the others.
+    """
 
-    def __cinit__(self, path=None):
+    def __cinit__(self, path=None, *, bint all_parts=False):
         cdef const char *c_path
         if path is None:
             self.handle = capi.llama_gguf_init()
@@ -128,7 +138,7 @@ cdef class Header:
             raw_path = without_nul(os.fsencode(path))
             c_path = raw_path
             with nogil:
-                self.handle = capi.llama_gguf_open(c_path)
+                self.handle = capi.llama_gguf_open_model(c_path) if all_parts else capi.llama_gguf_open(c_path)
         if self.handle == NULL:
             raise last_error()
 
@@ -139,9 +149,21 @@ cdef class Header:
     def version(self):
         return capi.llama_gguf_version(self.handle)
 
+    def file_size(self):
+        """The bytes that this header and its tensors take when written as one file."""
+        cdef int64_t size = capi.llama_gguf_file_size(self.handle)
+        if size < 0:
+            raise last_error()
+        return size
+
     def metadata(self):
         """Every key, in order. Numbers are numpy scalars and arrays, whose dtype is the stored type."""
         return read_entries(self.handle, "surrogateescape")
+
+    def is_part(self):
+        """Whether it is one of a split model's files. A merged file may still have the key, with a count of 0."""
+        count = self.metadata().get("split.count")
+        return isinstance(count, np.integer) and bool(count > 1)
 
     def tensors(self):
         cdef capi.llama_gguf_tensor tensor

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from llama.cli.streams import note
+
 SHOWN_ITEMS = 6
 SHOWN_CHARACTERS = 80
 # The summary's sizes, by their keys under the architecture's name.
@@ -41,8 +43,15 @@ def inspect(
 
 def _read_report(path: Path) -> dict[str, Any]:
     from llama._native.gguf import Header
+    from llama.convert.cache import total_size
+    from llama.errors import ModelFormatError, ModelNotFoundError
 
-    header = Header(path)
+    header, file_bytes = Header(path), path.stat().st_size
+    try:
+        if header.is_part():
+            header, file_bytes = Header(path, all_parts=True), total_size(path)
+    except (ModelFormatError, ModelNotFoundError) as error:
+        note(f"llama: showing this part alone: {error}")
     metadata = {_plain(key): _plain(value) for key, value in header.metadata().items()}
     tensors = header.tensors()
     architecture = metadata.get("general.architecture")
@@ -50,7 +59,7 @@ def _read_report(path: Path) -> dict[str, Any]:
     parameters = sum(math.prod(tensor.shape) for tensor in tensors)
     summary = {
         "path": _plain(str(path)),
-        "file_bytes": path.stat().st_size,
+        "file_bytes": file_bytes,
         "gguf_version": header.version,
         "name": metadata.get("general.name"),
         "architecture": architecture,

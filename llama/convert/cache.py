@@ -7,11 +7,13 @@ import os
 import re
 import sys
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote as percent_encode
 
 from llama.convert.files import accessing
+from llama.convert.quants import FILE_TYPES, parts_of
 from llama.convert.repository import Folder, Repository
 from llama.errors import ModelFormatError
 
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # Raise this whenever the same checkpoint would convert to a different file.
 CONVERTER_VERSION = 1
+_USE_CACHE = "use the cache (LLAMA_ENGINE_CACHE moves it) at"
 
 
 def cache_root() -> Path:
@@ -47,13 +50,18 @@ def _record(repo_id: str, quant: str | None) -> Path:
     return _hub_entry(repo_id) / f"{percent_encode(quant or 'default', safe='')}.json"
 
 
+def total_size(path: Path) -> int:
+    """The bytes in a model's file, and in its other parts if it is split."""
+    return sum(Path(part).stat().st_size for part in parts_of(str(path)))
+
+
 def recall(repo_id: str, quant: str | None) -> Path | None:
     """The file that this name resolved to before, if it is still there."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         record = json.loads(_record(repo_id, quant).read_bytes())
         # A relative path lets the cache be moved; an absolute one replaces the folder.
         path = _hub_entry(repo_id) / str(record["path"])
-        if record["converter"] in (None, CONVERTER_VERSION) and path.stat().st_size == record["size"]:
+        if record["converter"] in (None, CONVERTER_VERSION) and total_size(path) == record["size"]:
             return path
     return None
 
@@ -65,7 +73,7 @@ def remember(repo_id: str, quant: str | None, path: Path) -> None:
     try:
         content = {
             "path": path.name if is_conversion else str(path.absolute()),
-            "size": path.stat().st_size,
+            "size": total_size(path),
             "converter": CONVERTER_VERSION if is_conversion else None,
         }
         record.parent.mkdir(parents=True, exist_ok=True)
@@ -81,20 +89,53 @@ def converted(repository: Repository, weight_type: str, *, progress: bool) -> Pa
     """The checkpoint's conversion, which is made now unless it was before."""
     entry = _entry(repository)
     path = entry / f"{weight_type}-{repository.revision()[:16]}-v{CONVERTER_VERSION}.gguf"
-    with accessing(entry, "use the cache (LLAMA_ENGINE_CACHE moves it) at"):
+    with accessing(entry, _USE_CACHE):
         if _is_sound(path):
             return path
-        from filelock import FileLock
-
-        from llama.convert.conversion import write_gguf
-
-        entry.mkdir(parents=True, exist_ok=True)
         # A second process waits here, and then finds the work done.
-        with FileLock(entry / f"{weight_type}.lock"):
+        with _locked(entry, weight_type):
             if not _is_sound(path):
-                write_gguf(repository, path, weight_type, progress=progress)
+                _make(repository, path, weight_type, progress=progress)
                 _remove_superseded(path, weight_type)
     return path
+
+
+@contextmanager
+def exact_conversion(repository: Repository, *, progress: bool) -> Iterator[Path]:
+    """A conversion that loses nothing, kept only while it is in use. One that a kill leaves is replaced next time."""
+    from llama.convert.conversion import write_gguf
+
+    path = _entry(repository) / "exact.gguf"
+    with _locked(path.parent, "exact"):
+        try:
+            write_gguf(repository, path, None, progress=progress)
+            yield path
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+@contextmanager
+def _locked(entry: Path, name: str) -> Iterator[None]:
+    from filelock import FileLock
+
+    with accessing(entry, _USE_CACHE):
+        entry.mkdir(parents=True, exist_ok=True)
+        held = FileLock(entry / f"{name}.lock").acquire()
+    with held:
+        yield
+
+
+def _make(repository: Repository, path: Path, weight_type: str, *, progress: bool) -> None:
+    from llama._native.quantize import Recipe
+    from llama.convert.conversion import write_gguf
+    from llama.convert.mixes import write_quantized
+
+    if weight_type in FILE_TYPES:
+        write_gguf(repository, path, weight_type, progress=progress)
+        return
+    with exact_conversion(repository, progress=progress) as exact:
+        write_quantized(Recipe(weight_type), exact, path, repository.name, progress=progress)
 
 
 def _is_sound(path: Path) -> bool:

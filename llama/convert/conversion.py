@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -12,20 +12,21 @@ from numpy.typing import NDArray
 
 from llama._native.gguf import Header, Writer, encode
 from llama.convert.config import Config
-from llama.convert.files import quote
+from llama.convert.files import quote, refuse_to_overwrite
 from llama.convert.plan import Piece, PlannedTensor, plan_tensors
 from llama.convert.progress import byte_progress
 from llama.convert.quants import FILE_TYPES
 from llama.convert.repository import Repository
 from llama.convert.vocabulary import read_vocabulary
-from llama.convert.weights import list_tensors
+from llama.convert.weights import StoredTensor, list_tensors
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 QUANTIZATION_VERSION = 2  # of GGUF's block formats
 MAX_THREADS = 8  # more would only wait for the disk
 
 
-def write_gguf(repository: Repository, output: Path, weight_type: str, *, progress: bool) -> None:
+def write_gguf(repository: Repository, output: Path, weight_type: str | None, *, progress: bool) -> None:
+    """With no `weight_type`, it takes the smallest that holds the checkpoint exactly."""
     label = repository.label
     # The settings are checked first, so that an unsupported model costs no large download.
     config_path = repository.fetch("config.json")
@@ -34,7 +35,6 @@ def write_gguf(repository: Repository, output: Path, weight_type: str, *, progre
     for key, value in config.metadata.items():
         header.set(key, value)
     header.set("general.name", repository.name)
-    header.set("general.file_type", np.uint32(FILE_TYPES[weight_type]))
     header.set("general.quantization_version", np.uint32(QUANTIZATION_VERSION))
     try:
         layout = header.layout()
@@ -46,8 +46,11 @@ def write_gguf(repository: Repository, output: Path, weight_type: str, *, progre
         header.set(key, value)
 
     weights = [repository.fetch(name) for name in repository.weight_files()]
-    _refuse_to_overwrite(output, inputs + weights)
-    plan = plan_tensors(layout, list_tensors(weights), config, weight_type, label)
+    refuse_to_overwrite(output, inputs + weights, "one of the checkpoint's own files")
+    stored = list_tensors(weights)
+    weight_type = weight_type or _exact_type(stored.values())
+    header.set("general.file_type", np.uint32(FILE_TYPES[weight_type]))
+    plan = plan_tensors(layout, stored, config, weight_type, label)
     for tensor in plan:
         header.add_tensor(tensor.role.name, tensor.type, tensor.role.shape)
 
@@ -62,9 +65,9 @@ def write_gguf(repository: Repository, output: Path, weight_type: str, *, progre
             advance(data.size)
 
 
-def _refuse_to_overwrite(output: Path, inputs: list[Path]) -> None:
-    if os.path.exists(output) and any(output.samefile(path) for path in inputs):  # noqa: PTH110 (it never raises)
-        raise ValueError(f"the output '{output}' is one of the checkpoint's own files")
+def _exact_type(tensors: Iterable[StoredTensor]) -> str:
+    types = {tensor.dtype for tensor in tensors if len(tensor.shape) > 1}
+    return types.pop() if types in ({"F16"}, {"BF16"}) else "F32"
 
 
 def _encode_in_order(plan: list[PlannedTensor], label: str) -> Generator[NDArray[np.uint8], None, None]:

@@ -1,8 +1,9 @@
 """Reads a checkpoint's small files, and words what goes wrong."""
 
 import json
+import os
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,12 @@ def accessing(path: Path, action: str = "read") -> Iterator[None]:
         missing = isinstance(error, FileNotFoundError) and action == "read"
         error_type = ModelNotFoundError if missing else FileAccessError
         raise error_type(f"cannot {action} '{path}': {error.strerror or error}") from error
+
+
+def refuse_to_overwrite(output: Path, inputs: Iterable[Path], what: str) -> None:
+    """Raises if the output is one of the inputs, under any name."""
+    if os.path.exists(output) and any(output.samefile(path) for path in inputs):  # noqa: PTH110 (it never raises)
+        raise ValueError(f"the output '{output}' is {what}")
 
 
 def refuse_stand_in(path: Path, start: bytes) -> None:

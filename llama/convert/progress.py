@@ -10,7 +10,7 @@ def announce(description: str) -> None:
 
 
 @contextmanager
-def byte_progress(description: str, total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
+def byte_progress(description: str, total: int, *, shown: bool) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with each count of bytes done."""
     if not shown:
         yield lambda _: None

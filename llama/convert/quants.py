@@ -10,9 +10,13 @@ DEFAULT_CONVERSION = "Q8_0"
 
 # Which ready-made file to take when none is named, best first.
 PREFERRED = (
-    *("Q4_K_M", "Q4_K", "Q4_K_S", "Q4_0", "Q4_1", "Q5_K_M", "Q5_K", "Q5_K_S", "Q5_0", "Q5_1", "Q6_K", "Q8_0"),
+    *("Q4_K_M", "Q4_K", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "MXFP4_MOE", "MXFP4", "NVFP4"),
+    *("Q5_K_M", "Q5_K", "Q5_K_S", "Q5_0", "Q5_1", "Q6_K", "Q8_0"),
+    *("Q3_K_L", "Q3_K_M", "Q3_K", "IQ3_M", "IQ3_S", "Q3_K_S", "IQ3_XS", "IQ3_XXS"),
     *("F16", "BF16", "F32"),
+    *("Q2_K", "IQ2_M", "Q2_K_S", "IQ2_S", "IQ2_XS", "IQ2_XXS", "TQ2_0", "TQ1_0", "IQ1_M", "IQ1_S", "Q1_0"),
 )
+UNQUANTIZED = ("BF16", "F16", "F32")
 
 _QUANT = re.compile(
     r"(?<![A-Z0-9])((?:UD-)?[IT]?Q\d(?:_(?:\d|[A-Z]{1,3}))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
@@ -34,6 +38,18 @@ def normal_quant(quant: str) -> str:
 def is_split(file: str) -> bool:
     part = _PART.search(file)
     return part is not None and int(part[2]) > 1
+
+
+def part_name(prefix: str, index: int, count: int) -> str:
+    return f"{prefix}-{index + 1:05}-of-{count:05}.gguf"
+
+
+def parts_of(file: str) -> list[str]:
+    """The names of all the files of a model, given that of its first."""
+    part = _PART.search(file)
+    if part is None or int(part[1]) != 1:
+        return [file]
+    return [file, *(part_name(file[: part.start()], index, int(part[2])) for index in range(1, int(part[2])))]
 
 
 def model_files(files: Iterable[str]) -> list[str]:
@@ -65,8 +81,8 @@ def _plain_quant_of(file: str) -> str:
 
 def preferred(models: list[str]) -> list[str]:
     """The files of the best quantization on offer, or the only file."""
-    whole = [file for file in models if not is_split(file)] or models
     for quant in PREFERRED:
-        if found := matching(whole, quant):
+        if found := matching(models, quant):
             return found
+    whole = [file for file in models if not is_split(file)] or models
     return whole if len(whole) == 1 else []

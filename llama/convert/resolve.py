@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from llama.convert import cache, quants
-from llama.convert.files import quote, quote_some
+from llama.convert import cache, mixes, quants
+from llama.convert.files import quote, quote_some, refuse_to_overwrite
 from llama.convert.repository import Folder, Repository
 from llama.convert.source import parse_source
 from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelError
@@ -15,8 +15,9 @@ from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelE
 def resolve_model(source: str | os.PathLike[str], *, progress: bool = True) -> Path:
     """Returns a local GGUF file for a GGUF path, a folder, "org/repo" or "org/repo:QUANT".
 
-    A checkpoint is converted once, to Q8_0 unless the name ends in ":F16", ":BF16" or ":F32". A name that has been
-    resolved before needs no network. With `progress`, downloads and conversions report on stderr.
+    A checkpoint is converted once, to Q8_0 unless the name ends in another type, such as ":F16" or ":Q4_K_M". A name
+    that has been resolved before needs no network. With `progress`, downloads and conversions report on stderr. A
+    split model's first part stands for it.
     """
     place, quant = parse_source(source)
     if isinstance(place, Path):
@@ -62,6 +63,27 @@ def convert(
 
 
 @contextmanager
+def unquantized(source: str | os.PathLike[str], output: Path | None, *, progress: bool) -> Iterator[tuple[Path, str]]:
+    """Gives the file to quantize into `output`, and the model's name. Of several files, it is an unquantized one."""
+    place, quant = parse_source(source)
+    if quant or (isinstance(place, Path) and not place.is_dir()):
+        path = resolve_model(source, progress=progress)
+        yield path, path.name
+        return
+    with _open(place, progress=progress) as repository:
+        if not repository.has_checkpoint():
+            models = quants.model_files(repository.files)
+            quant = next((quant for quant in quants.UNQUANTIZED if quants.matching(models, quant)), None)
+            yield _choose(repository, quant, progress=progress)[0], repository.name
+            return
+        with cache.exact_conversion(repository, progress=progress) as path:
+            if output is not None:
+                inputs = map(repository.fetch, repository.settings_files() + repository.weight_files())
+                refuse_to_overwrite(output, inputs, "one of the checkpoint's own files")
+            yield path, repository.name
+
+
+@contextmanager
 def _open(place: Path | str, *, progress: bool) -> Iterator[Repository]:
     if isinstance(place, Path):
         yield Folder(place)
@@ -92,16 +114,28 @@ def _choose(repository: Repository, quant: str | None, *, progress: bool) -> tup
             f"several files of '{repository.label}' fit; put one's name after a colon: {quote_some(found, 20)}"
         )
     if found:
-        if quants.is_split(found[0]):
-            raise UnsupportedModelError(f"{quote(found[0])} of '{repository.label}' is split, which is not supported")
         spellings = {quant} if quant else {quants.quant_of(found[0])}
-        return repository.fetch(found[0]), spellings | ({None} if found == default else set())
+        return _fetch_parts(repository, found[0]), spellings | ({None} if found == default else set())
 
-    weight_type = quant or quants.DEFAULT_CONVERSION
-    if convertible and weight_type in quants.FILE_TYPES:
+    weight_type = mixes.usual_name(quant or quants.DEFAULT_CONVERSION)
+    makeable = {mix for mix, needs_imatrix in mixes.known().items() if convertible and not needs_imatrix}
+    if weight_type in makeable:
         path = cache.converted(repository, weight_type, progress=progress)
-        return path, {weight_type, None} if weight_type == quants.DEFAULT_CONVERSION else {weight_type}
+        return path, {weight_type, None} if weight_type == quants.DEFAULT_CONVERSION else {quant}
+    if convertible and weight_type in mixes.known():
+        raise UnsupportedModelError(
+            f"'{repository.label}' has no {weight_type} file, and that mix is useless without an importance matrix: "
+            "make one with `llama imatrix`, and pass it to `llama quantize`"
+        )
 
-    offered = {quants.quant_of(file) or quote(file) for file in models} | set(quants.FILE_TYPES if convertible else ())
+    offered = {quants.quant_of(file) or quote(file) for file in models} | makeable
     lack = f"has no {quote(quant)}" if quant else "has no usual default"
     raise ModelNotFoundError(f"'{repository.label}' {lack}; after a colon, name one of: {', '.join(sorted(offered))}")
+
+
+def _fetch_parts(repository: Repository, first: str) -> Path:
+    parts = quants.parts_of(first)
+    if absent := sorted(set(parts) - set(repository.files)):
+        raise ModelNotFoundError(f"'{repository.label}' lacks part of a split model: {quote_some(absent)}")
+    paths = [repository.fetch(part) for part in parts]
+    return paths[0]

@@ -3,6 +3,7 @@
 
 #include <llama.h>
 
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -62,6 +63,15 @@ template <class T>
 T* not_null(T* pointer, const char* name) {
     if (!pointer) fail(Status::invalid_argument, name, " is NULL");
     return pointer;
+}
+
+// C lets an enum hold any integer, but C++ may not read such a value as the enum.
+template <class Enum>
+uint32_t id_of(const Enum& value) {
+    uint32_t id;
+    static_assert(sizeof id == sizeof value);
+    std::memcpy(&id, &value, sizeof id);
+    return id;
 }
 
 void register_handle(const void* handle, const char* kind);

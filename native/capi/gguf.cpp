@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <cstring>
 
 #include "capi/boundary.h"
 #include "capi/file_handles.h"
 #include "gguf/format.h"
+#include "gguf/split.h"
 #include "gguf/writer.h"
 
 using namespace llama;
@@ -34,16 +34,8 @@ const Item& item_at(std::span<const Item> items, int64_t i, const char* what) {
     return items[static_cast<size_t>(i)];
 }
 
-// C lets an enum hold any integer, but C++ may not read such a value as the enum.
-gguf::ValueType value_type(const llama_gguf_entry& entry) {
-    gguf::ValueType type;
-    static_assert(sizeof type == sizeof entry.type);
-    std::memcpy(&type, &entry.type, sizeof type);
-    return type;
-}
-
 gguf::Entry copy_entry(const llama_gguf_entry& from) {
-    gguf::Entry entry{not_null(from.key, "the key"), value_type(from), from.is_array, {}, {}};
+    gguf::Entry entry{not_null(from.key, "the key"), gguf::ValueType{id_of(from.type)}, from.is_array, {}, {}};
     if (from.count > gguf::limits::array_length) {
         fail(Status::invalid_argument, "the key ", quote(entry.key), " has ", from.count, " values; the limit is ",
              gguf::limits::array_length);
@@ -67,6 +59,10 @@ llama_gguf* llama_gguf_open(const char* path) {
     return guard_pointer([&] { return new llama_gguf(gguf::File::read(not_null(path, "the path"))); });
 }
 
+llama_gguf* llama_gguf_open_model(const char* path) {
+    return guard_pointer([&] { return new llama_gguf(gguf::read_model(not_null(path, "the path"))); });
+}
+
 llama_gguf* llama_gguf_init(void) {
     return guard_pointer([] { return new llama_gguf; });
 }
@@ -85,6 +81,10 @@ int64_t llama_gguf_n_entries(const llama_gguf* gguf) {
 
 int64_t llama_gguf_n_tensors(const llama_gguf* gguf) {
     return guard<int64_t>(-1, [&] { return std::ssize(live(gguf).file.tensors()); });
+}
+
+int64_t llama_gguf_file_size(const llama_gguf* gguf) {
+    return guard<int64_t>(-1, [&] { return static_cast<int64_t>(gguf::file_size(live(gguf).file)); });
 }
 
 llama_status llama_gguf_get_entry(const llama_gguf* gguf, int64_t i, llama_gguf_entry* out) {

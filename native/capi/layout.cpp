@@ -12,7 +12,23 @@ struct llama_layout : Handle<llama_layout> {
 };
 
 static_assert(static_cast<int>(Transform::rope_factors) == LLAMA_TRANSFORM_ROPE_FACTORS);
-static_assert(static_cast<int>(QuantClass::feed_forward) == LLAMA_QUANT_CLASS_FEED_FORWARD);
+
+namespace {
+
+llama_quant_class class_of(QuantRole role) {
+    switch (role) {
+    case QuantRole::exact: return LLAMA_QUANT_CLASS_EXACT;
+    case QuantRole::embedding: return LLAMA_QUANT_CLASS_EMBEDDING;
+    case QuantRole::output: return LLAMA_QUANT_CLASS_OUTPUT;
+    case QuantRole::query:
+    case QuantRole::key:
+    case QuantRole::value:
+    case QuantRole::attention_output: return LLAMA_QUANT_CLASS_ATTENTION;
+    default: return LLAMA_QUANT_CLASS_FEED_FORWARD;
+    }
+}
+
+} // namespace
 
 const char* llama_architecture_for(const char* model_type) {
     return guard_pointer([&] {
@@ -41,7 +57,7 @@ llama_status llama_layout_get_tensor(const llama_layout* layout, int64_t i, llam
             .shape = {spec.shape[0], spec.shape[1], spec.shape[2], 1},
             .transform = static_cast<llama_transform>(spec.transform),
             .group_rows = spec.group_rows,
-            .quant_class = static_cast<llama_quant_class>(spec.quant_class),
+            .quant_class = class_of(spec.quant_role),
             .optional = spec.optional,
             .reserved = {},
         };

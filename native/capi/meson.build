@@ -7,8 +7,10 @@ capi_sources += files(
   'library.cpp',
   'memory.cpp',
   'model.cpp',
+  'quantize.cpp',
   'sampler.cpp',
   'sampler_handle.cpp',
+  'split.cpp',
   'type.cpp',
   'vocab.cpp',
 )

@@ -4,6 +4,7 @@
 #include "backends/registry.h"
 #include "base/clock.h"
 #include "capi/model_handle.h"
+#include "gguf/split.h"
 #include "model/architecture.h"
 
 using namespace llama;
@@ -82,9 +83,20 @@ std::string describe(const llama_model* model) {
                   info(commonest).name);
 }
 
+llama_model* load(const llama_model_params& params, auto read) {
+    return guard_pointer([&] {
+        const int64_t start = now_us();
+        check_reserved(params);
+        const std::shared_ptr<llama_model> model(new llama_model(read(), params));
+        model->load_us = now_us() - start;
+        model->callers_share = model;
+        return model.get();
+    });
+}
+
 } // namespace
 
-llama_model::llama_model(const std::string& path, const llama_model_params& params) : gguf(gguf::File::read(path)) {
+llama_model::llama_model(gguf::File file, const llama_model_params& params) : gguf(std::move(file)) {
     gguf.lent = true;
     const Backend& backend = find_backend(params.device ? params.device : "");
     const LoadOptions options = load_options(params);
@@ -94,7 +106,7 @@ llama_model::llama_model(const std::string& path, const llama_model_params& para
         vocab.emplace(gguf.file.metadata);
         if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), backend, options, params.check_tensors);
     } catch (const Error& error) {
-        fail(error.status(), "cannot load '", path, "': ", error.what());
+        fail(error.status(), "cannot load '", gguf.file.parts().front().path, "': ", error.what());
     }
     options.progress(1);
 }
@@ -109,13 +121,15 @@ llama_model_params llama_model_default_params(void) {
 }
 
 llama_model* llama_model_load_from_file(const char* path_model, llama_model_params params) {
-    return guard_pointer([&] {
-        const int64_t start = now_us();
-        check_reserved(params);
-        const std::shared_ptr<llama_model> model(new llama_model(not_null(path_model, "path_model"), params));
-        model->load_us = now_us() - start;
-        model->callers_share = model;
-        return model.get();
+    return load(params, [&] { return gguf::read_model(not_null(path_model, "path_model")); });
+}
+
+llama_model* llama_model_load_from_splits(const char** paths, size_t n_paths, llama_model_params params) {
+    return load(params, [&] {
+        std::vector<std::string> names;
+        for (const char* path : std::span(not_null(paths, "paths"), n_paths))
+            names.emplace_back(not_null(path, "a path"));
+        return gguf::read_model(names);
     });
 }
 

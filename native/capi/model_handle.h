@@ -9,7 +9,7 @@
 
 struct llama_model : llama::capi::Handle<llama_model> {
     static constexpr char kind[] = "model";
-    llama_model(const std::string& path, const llama_model_params& params);
+    llama_model(llama::gguf::File file, const llama_model_params& params);
 
     llama_gguf gguf;
     std::optional<llama_vocab> vocab;

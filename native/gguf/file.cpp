@@ -47,6 +47,11 @@ void File::add_tensor(TensorInfo tensor) {
     }
 }
 
+void File::append(const File& next) {
+    parts_.insert(parts_.end(), next.parts_.begin(), next.parts_.end());
+    for (const TensorInfo& tensor : next.tensors_) add_tensor(tensor);
+}
+
 size_t File::alignment() const {
     const int64_t stated = metadata.integer("general.alignment").value_or(default_alignment);
     const auto alignment = static_cast<size_t>(stated);

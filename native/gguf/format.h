@@ -24,6 +24,7 @@ constexpr size_t tensors = size_t{1} << 20;
 constexpr size_t name_bytes = 65535; // of a key or a tensor
 constexpr size_t array_length = size_t{1} << 26;
 constexpr size_t alignment = size_t{1} << 24;
+constexpr int64_t parts = 65535; // of a split model
 constexpr int64_t tensor_weights = int64_t{1} << 48;
 } // namespace limits
 

@@ -4,6 +4,7 @@ core_sources += files(
   'identify.cpp',
   'metadata.cpp',
   'reader.cpp',
+  'split.cpp',
   'staged_file.cpp',
   'writer.cpp',
 )

@@ -17,6 +17,13 @@ enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, stri
 // The bytes that one number takes. 0 for `string`, `array` and unknown ids.
 size_t size_of(ValueType type);
 
+constexpr ValueType type_of(bool) { return ValueType::boolean; }
+constexpr ValueType type_of(uint16_t) { return ValueType::u16; }
+constexpr ValueType type_of(uint32_t) { return ValueType::u32; }
+constexpr ValueType type_of(int32_t) { return ValueType::i32; }
+constexpr ValueType type_of(int64_t) { return ValueType::i64; }
+constexpr ValueType type_of(float) { return ValueType::f32; }
+
 // One key and its value: a scalar, or an array of scalars.
 struct Entry {
     std::string key;
@@ -24,6 +31,12 @@ struct Entry {
     bool is_array = false;
     std::vector<std::byte> numbers;   // packed, unless the type is `string`
     std::vector<std::string> strings; // if it is
+
+    template <class Number>
+    static Entry number(std::string key, Number value) {
+        const auto bytes = std::as_bytes(std::span(&value, 1));
+        return {std::move(key), type_of(value), false, {bytes.begin(), bytes.end()}, {}};
+    }
 
     size_t count() const;
     std::string to_text() const; // of a scalar

@@ -154,13 +154,16 @@ uint64_t check_offsets(std::span<const TensorInfo> tensors, std::span<const uint
 
 } // namespace
 
-void File::locate_tensors(std::span<const uint64_t> offsets, size_t header_size) {
+void File::locate_tensors(const MappedFile& mapping, std::span<const uint64_t> offsets, size_t header_size) {
     const size_t data_start = round_up<uint64_t>(header_size, alignment());
     if (tensors_.empty()) return; // such a file need not be padded
-    const auto bytes = mapping_->bytes();
+    const auto bytes = mapping.bytes();
     const uint64_t end = data_start + check_offsets(tensors_, offsets, alignment());
     if (end > bytes.size()) reject_as_cut(bytes.size(), "tensors need", end);
-    for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].data = bytes.data() + data_start + offsets[i];
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+        tensors_[i].data = bytes.data() + data_start + offsets[i];
+        tensors_[i].source = &mapping;
+    }
 }
 
 File File::read(const std::string& path) {
@@ -168,10 +171,10 @@ File File::read(const std::string& path) {
     constexpr size_t least_tensor_size = 24;
 
     File file;
-    file.mapping_ = std::make_shared<const MappedFile>(path);
+    const auto mapping = std::make_shared<const MappedFile>(path);
     try {
-        check_magic(file.mapping_->bytes());
-        Cursor cursor(file.mapping_->bytes());
+        check_magic(mapping->bytes());
+        Cursor cursor(mapping->bytes());
         cursor.take(magic.size());
         file.version = read_version(cursor);
         const size_t n_tensors = cursor.count("tensors", limits::tensors, least_tensor_size);
@@ -187,8 +190,9 @@ File File::read(const std::string& path) {
             file.add_tensor(read_tensor(cursor));
             offsets.push_back(cursor.number<uint64_t>());
         }
-        file.locate_tensors(offsets, cursor.offset());
-        file.mapping_->release(file.mapping_->bytes().first(cursor.offset())); // all of it has been copied
+        file.locate_tensors(*mapping, offsets, cursor.offset());
+        file.parts_.push_back({path, mapping, n_tensors});
+        mapping->release(mapping->bytes().first(cursor.offset())); // all of it has been copied
     } catch (const Verdict& verdict) {
         fail(verdict.status(), "'", path, "' ", verdict.what());
     } catch (const Error& error) {

@@ -63,10 +63,13 @@ void StagedFile::append(std::span<const std::byte> bytes) {
     }
 }
 
-void StagedFile::commit() {
+void StagedFile::flush() {
     require_open();
-    // Without this, a power cut could leave the name on a file whose data never reached the disk.
     if (fsync(descriptor_) != 0 && errno != EINVAL) abandon(errno);
+}
+
+void StagedFile::commit() {
+    flush(); // or a power cut could leave the name on a file whose data never reached the disk
     if (!named_ && !give_name(descriptor_, temporary_)) abandon(errno);
     named_ = true;
     if (close(std::exchange(descriptor_, -1)) != 0) abandon(errno);

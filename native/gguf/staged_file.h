@@ -15,8 +15,9 @@ public:
     StagedFile(const StagedFile&) = delete;
     StagedFile& operator=(const StagedFile&) = delete;
 
-    // If either fails, what was written is discarded and later calls are refused.
+    // If any of these fails, what was written is discarded and later calls are refused.
     void append(std::span<const std::byte> bytes);
+    void flush(); // to the disk
     void commit();
 
 private:

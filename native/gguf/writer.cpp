@@ -99,4 +99,11 @@ void Writer::pad(size_t unpadded_size) {
     file_.append(std::vector<std::byte>(round_up<uint64_t>(unpadded_size, alignment_) - unpadded_size));
 }
 
+uint64_t file_size(const File& header) {
+    const size_t alignment = header.alignment();
+    uint64_t size = round_up<uint64_t>(HeaderBytes(header, alignment).bytes().size(), alignment);
+    for (const TensorInfo& tensor : header.tensors()) size += round_up<uint64_t>(tensor.size, alignment);
+    return size;
+}
+
 } // namespace llama::gguf

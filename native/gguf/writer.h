@@ -17,6 +17,8 @@ public:
 
     // The next bytes of the tensors, in order and without padding. A piece may span tensors.
     void write(std::span<const std::byte> bytes);
+    // Optional: does the slow part of finishing, which is also where a full disk may first show.
+    void flush() { file_.flush(); }
     // Puts the file under its name.
     void finish();
 
@@ -30,5 +32,8 @@ private:
     size_t missing_ = 0;        // bytes of all tensors still to come
     StagedFile file_;
 };
+
+// The bytes that a Writer makes of this header and its tensors.
+uint64_t file_size(const File& header);
 
 } // namespace llama::gguf

@@ -25,9 +25,6 @@ const Architecture& architecture_named(std::string_view name) {
 } // namespace
 
 ArchitectureKeys supported_keys(const gguf::Metadata& metadata) {
-    if (const int64_t parts = metadata.integer("split.count").value_or(1); parts > 1) {
-        fail(Status::unsupported, "this is one of ", parts, " parts of a split model, which must be merged first");
-    }
     ArchitectureKeys keys(metadata);
     architecture_named(keys.architecture());
     return keys;

@@ -6,5 +6,9 @@ core_sources += files(
   'decoder.cpp',
   'hyperparameters.cpp',
   'model.cpp',
+  'quantize/mixes.cpp',
+  'quantize/placement.cpp',
+  'quantize/plan.cpp',
+  'quantize/quantize.cpp',
   'weight_source.cpp',
 )

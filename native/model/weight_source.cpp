@@ -29,7 +29,7 @@ Weight shaped_as(const TensorSpec& spec) {
 
 TensorSpec::TensorSpec(const Role& role, Part part, const Hyperparameters& sizes, int layer)
     : name(spell(role.name, layer, part)), checkpoint_name(spell(role.checkpoint_name, layer, part)),
-      quant_class(part == Part::weight ? role.quant_class : QuantClass::exact), transform(role.transform) {
+      quant_role(part == Part::weight ? role.quant_role : QuantRole::exact), transform(role.transform) {
     // A bias has one value for each row.
     for (size_t i = part == Part::weight ? 0 : 1; i < role.shape.size() && role.shape[i]; ++i) {
         shape[n_dims++] = role.shape[i](sizes);
@@ -54,7 +54,7 @@ const Weight* FileWeights::find(const TensorSpec& spec) {
     Weight weight = shaped_as(spec);
     weight.type = tensor->type;
     weight.data = tensor->data;
-    weight.source = file_.mapping().get();
+    weight.source = tensor->source;
     return &found_.emplace(spec.name, std::move(weight)).first->second;
 }
 

@@ -21,7 +21,7 @@ struct TensorSpec {
     std::string checkpoint_name;
     int n_dims = 0;
     std::array<int, 3> shape{1, 1, 1};
-    QuantClass quant_class;
+    QuantRole quant_role;
     Transform transform;
     int group_rows = 0; // for Transform::pair_rotary
     bool optional = false;

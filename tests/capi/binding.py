@@ -15,6 +15,7 @@ PROTOTYPES = re.findall(r"^LLAMA_API ([\w *]+?)(llama_\w+)\((.*?)\);", HEADER, f
 types = {
     "void": None,
     "bool": ctypes.c_bool,
+    "char": ctypes.c_char,
     "int": ctypes.c_int,
     "float": ctypes.c_float,
     "double": ctypes.c_double,
@@ -41,10 +42,15 @@ def field_of(declaration):
     return name, ctype_of(declaration) * int(length) if length else ctype_of(declaration)
 
 
+def fields_of(body):
+    return [field_of(line.strip()) for line in body.split(";")[:-1]]
+
+
 def load():
     for name, body in re.findall(r"struct (\w+) \{(.*?)\}", HEADER, flags=re.DOTALL):
-        fields = [field_of(line.strip()) for line in body.split(";")[:-1]]
-        types[name] = type(name, (ctypes.Structure,), {"_fields_": fields})
+        body, _, last = body.partition("LLAMA_EXTENSION union {")
+        union = [("value", type("value", (ctypes.Union,), {"_fields_": fields_of(last)}))] if last else []
+        types[name] = type(name, (ctypes.Structure,), {"_fields_": fields_of(body) + union})
     library = ctypes.CDLL(errors.__file__)  # Symbols are also looked up in the engine, which this module links.
     api = {name: int(value, 0) for name, value in re.findall(r"LLAMA_(\w+) = (-?\w+),", HEADER)}
     for result, name, parameters in PROTOTYPES:

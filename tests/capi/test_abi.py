@@ -53,6 +53,10 @@ def test_structs_keep_their_sizes():
         "llama_string": 16,
         "llama_gguf_entry": 32,
         "llama_gguf_tensor": 64,
+        "llama_model_imatrix_data": 24,
+        "llama_model_tensor_override": 16,
+        "llama_model_kv_override": 264,
+        "llama_model_quantize_params": 256,
         "llama_layout_tensor": 128,
     }
 

@@ -209,10 +209,11 @@ def test_a_quant_does_not_change_what_another_name_means(hub):
     ("files", "suffix", "error_type", "message"),
     [
         (QUANTS, ":Q8_0", llama.ModelNotFoundError, "no 'Q8_0'.*: BF16, F16, F32, IQ4_XS, Q4_0, Q4_0_4_4, Q4_K, "),
-        (QUANTS, ":F32", llama.UnsupportedModelError, "split"),
+        (["m-F32-00001-of-00002.gguf"], ":F32", llama.ModelNotFoundError, "lacks part.*00002-of-00002"),
         (["m-BF16.gguf"], ":F16", llama.ModelNotFoundError, "one of: BF16$"),
         (["a-Q4_0.gguf", "b-Q4_0.gguf"], "", llama.ModelNotFoundError, "'a-Q4_0.gguf', 'b-Q4_0.gguf'"),
-        (["config.json", "model.safetensors"], ":Q4_K_M", llama.ModelNotFoundError, "BF16, F16, F32, Q8_0"),
+        (["config.json", "model.safetensors"], ":Q9_K", llama.ModelNotFoundError, "BF16, F16, F32, .*Q4_K_M, .*Q8_0"),
+        (["config.json", "model.safetensors"], ":IQ2_XS", llama.UnsupportedModelError, "importance matrix"),
         (["README.md"], "", llama.ModelNotFoundError, "holds no model"),
     ],
 )

@@ -1,0 +1,70 @@
+"""llama quantize"""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import llama
+from llama.cli.options import Json
+from llama.cli.streams import write
+
+
+def quantize(
+    source: Annotated[str, typer.Argument(metavar="IN", help="A GGUF file, a checkpoint folder or ORG/REPO[:QUANT].")],
+    output: Annotated[str, typer.Argument(metavar="OUT", help="The GGUF file to write. A dry run needs none.")],
+    mix: Annotated[str | None, typer.Argument(metavar="TYPE", help="The mix, such as Q4_K_M, IQ3_M or Q8_0.")] = None,
+    imatrix: Annotated[Path | None, typer.Option(help="An importance matrix, from `llama imatrix`.")] = None,
+    tensor_type: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN=TYPE", help="A type for the tensors whose names hold this glob. Repeatable."),
+    ] = None,
+    output_tensor_type: Annotated[str | None, typer.Option(metavar="TYPE", help="For the output matrix.")] = None,
+    token_embedding_type: Annotated[str | None, typer.Option(metavar="TYPE", help="For the embedding table.")] = None,
+    pure: Annotated[bool, typer.Option("--pure", help="Give every matrix the mix's main type.")] = False,
+    allow_requantize: Annotated[bool, typer.Option("--allow-requantize", help="Accept a quantized input.")] = False,
+    leave_output: Annotated[bool, typer.Option("--leave-output-tensor", help="Copy output.weight as it is.")] = False,
+    keep_split: Annotated[bool, typer.Option("--keep-split", help="Write as many parts as the input has.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only work out the types and the size.")] = False,
+    threads: Annotated[int | None, typer.Option("-t", "--threads", min=1, help="[default: the usable cores]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a model in a smaller mix of weight types."""
+    if mix is None and not dry_run:
+        raise typer.BadParameter(
+            "name the input, the output and the type, as in: llama quantize in.gguf out.gguf Q4_K_M"
+        )
+    result = llama.quantize(
+        source,
+        output,
+        output if mix is None else mix,
+        imatrix=imatrix,
+        tensor_types=_parse_overrides(tensor_type or []),
+        output_type=output_tensor_type,
+        embedding_type=token_embedding_type,
+        pure=pure,
+        allow_requantize=allow_requantize,
+        leave_output=leave_output,
+        keep_split=keep_split,
+        dry_run=dry_run,
+        n_threads=threads,
+    )
+    if as_json:
+        print(json.dumps(asdict(result), default=str))
+        return
+    types = ", ".join(f"{count} {name}" for name, count in Counter(result.tensor_types.values()).most_common())
+    size = f"{result.file_bytes:,} bytes, {result.bits_per_weight:.2f} bits a weight"
+    write(f"{result.path or result.mix}: {size} (tensors: {types})\n")
+
+
+def _parse_overrides(overrides: list[str]) -> dict[str, str]:
+    types: dict[str, str] = {}
+    for override in overrides:
+        pattern, _, type_name = override.rpartition("=")
+        if not pattern or not type_name:
+            raise ValueError(f"--tensor-type takes PATTERN=TYPE, such as attn_v=Q8_0, not {override!r}")
+        types.setdefault(pattern, type_name)
+    return types

@@ -1,0 +1,145 @@
+"""Writes a model in a smaller mix of weight types."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llama._arguments import flag, integer
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What `quantize` wrote, or would write."""
+
+    path: Path | None  # of the first part, if there are several; None after a dry run
+    mix: str
+    file_bytes: int
+    bits_per_weight: float
+    tensor_types: dict[str, str] = field(repr=False)
+    tensor_bytes: dict[str, int] = field(repr=False)
+
+
+def quantize(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None,
+    type: str = "Q4_K_M",  # noqa: A002 (as in `convert`)
+    *,
+    imatrix: str | os.PathLike[str] | None = None,
+    tensor_types: Mapping[str, str] | None = None,
+    output_type: str | None = None,
+    embedding_type: str | None = None,
+    pure: bool = False,
+    allow_requantize: bool = False,
+    leave_output: bool = False,
+    keep_split: bool = False,
+    dry_run: bool = False,
+    n_threads: int | None = None,
+    progress: bool = True,
+) -> Quantization:
+    """Quantize a model. The output appears whole or not at all.
+
+    Args:
+        source: Whatever `Model` takes. A checkpoint is quantized from its exact weights.
+        output: The GGUF file to write. It may be None for a dry run.
+        type: The mix, such as "Q4_K_M", "IQ3_M" or "Q8_0".
+        imatrix: A file from `llama imatrix`. Every mix gains from one, and the smallest need it.
+        tensor_types: Types by tensor, such as {"blk.[0-3].ffn_down": "Q6_K"}. The first glob found in a name wins.
+        output_type: The type of the output matrix.
+        embedding_type: The type of the embedding table.
+        pure: Give every matrix the mix's main type.
+        allow_requantize: Accept tensors that are quantized already, at a cost in quality.
+        leave_output: Copy `output.weight` as it is.
+        keep_split: Write as many parts as the source has.
+        dry_run: Only work out the types and sizes.
+        n_threads: By default, the cores that the process may use.
+        progress: Show progress on stderr.
+    """
+    from llama._native.gguf import Header
+    from llama._native.quantize import Recipe
+    from llama.convert import mixes
+    from llama.convert.cache import total_size
+    from llama.convert.resolve import unquantized
+
+    # Mistakes are found before what may be a long download.
+    mix = mixes.usual_name(_text("type", type))
+    if mix not in mixes.known():
+        raise ValueError(f"there is no mix named {type!r}; these are: {', '.join(sorted(mixes.known()))}")
+    if not isinstance(tensor_types, Mapping | None):
+        raise TypeError("tensor_types must map patterns to types")
+    target = None if flag("dry_run", dry_run) else _output_path(output)
+    if target and imatrix is None and mixes.known()[mix] and not (pure or tensor_types):
+        raise ValueError(f"{mix} is useless without an importance matrix: make one with `llama imatrix`")
+    importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(Path(imatrix).expanduser(), target)
+    recipe = Recipe(
+        mix,
+        importance=importance,
+        metadata=provenance,
+        tensor_types=[(_text("a pattern", key), _type_name(value)) for key, value in (tensor_types or {}).items()],
+        output_type=None if output_type is None else _type_name(output_type),
+        embedding_type=None if embedding_type is None else _type_name(embedding_type),
+        pure=flag("pure", pure),
+        allow_requantize=flag("allow_requantize", allow_requantize),
+        quantize_output=not flag("leave_output", leave_output),
+        keep_split=flag("keep_split", keep_split),
+        n_threads=0 if n_threads is None else integer("n_threads", n_threads, 1),
+    )
+
+    with unquantized(source, target, progress=flag("progress", progress)) as (path, name):
+        header = recipe.plan(path)
+        is_split = keep_split and Header(path).is_part()
+        if target:
+            mixes.write_quantized(recipe, path, target, name, progress=progress)
+            target = _first_part(path, target) if is_split else target
+    tensors = header.tensors()
+    return Quantization(
+        path=target,
+        mix=mix,
+        file_bytes=total_size(target) if target and is_split else header.file_size(),
+        bits_per_weight=8 * sum(t.size for t in tensors) / max(sum(math.prod(t.shape) for t in tensors), 1),
+        tensor_types={tensor.name: tensor.type for tensor in tensors},
+        tensor_bytes={tensor.name: tensor.size for tensor in tensors},
+    )
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    return value
+
+
+def _type_name(value: object) -> str:
+    return _text("a weight type", value).upper()
+
+
+def _output_path(output: str | os.PathLike[str] | None) -> Path:
+    if output is None:
+        raise ValueError("name an output file, or ask for a dry run")
+    return Path(output).expanduser()
+
+
+def _first_part(source: Path, output: Path) -> Path:
+    from llama.convert.quants import part_name, parts_of
+
+    return Path(part_name(str(output).removesuffix(".gguf"), 0, len(parts_of(str(source)))))
+
+
+def _read_imatrix(path: Path, output: Path | None) -> tuple[Mapping[str, "ArrayLike"], dict[str, str | int]]:
+    """Its values, and the keys that say where they came from. Those leave out folders, as the file may be shared."""
+    from llama.convert.files import refuse_to_overwrite
+    from llama.tools.imatrix_file import read_imatrix
+
+    imatrix = read_imatrix(path)
+    if output:
+        refuse_to_overwrite(output, [path], "the importance matrix")
+    keys: dict[str, str | int] = {"quantize.imatrix.file": path.name}
+    if imatrix.datasets:
+        keys["quantize.imatrix.dataset"] = Path(imatrix.datasets[0]).name
+    if imatrix.n_chunks > 0:
+        keys["quantize.imatrix.chunks_count"] = imatrix.n_chunks
+    return imatrix.importance, keys

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "model/quantize/plan.h"
+
+namespace llama {
+
+struct QuantizeRun {
+    int n_threads = 1;
+    bool keep_split = false;             // write as many parts as the model has, with the path as their prefix
+    std::function<void(float)> progress; // called on this thread with 0 to 1; it may throw to cancel
+};
+
+// Carries out a plan, a slice of a tensor at a time. The output appears whole or not at all, and its bytes do not
+// depend on the number of threads.
+void quantize(const gguf::File& model, const QuantizePlan& plan, const std::string& path, const QuantizeRun& run);
+
+} // namespace llama
