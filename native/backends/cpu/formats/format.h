@@ -66,7 +66,9 @@ inline Ints bit_field(Ints words, int shift, int bits, int to = 0) {
 }
 
 // The low four bits of each lane, one to each byte, at bit `to`. No two of the product's terms collide.
-inline Ints spread_bits(Ints bits, int to) { return (bits & 15) * (0x00204081 << to) & each_byte(1 << to); }
+inline Ints spread_bits(Ints bits, int to) {
+    return (bits & 15) * settled(splat(0x00204081 << to)) & each_byte(1 << to);
+}
 
 // Sixteen values to look up, with an offset added.
 struct Levels {

@@ -1,7 +1,7 @@
 // AVX2 with FMA and F16C. baseline.h says what each operation means.
 #pragma once
 
-#include <immintrin.h>
+#include "backends/cpu/simd/x86.h"
 
 namespace llama::cpu {
 namespace {
@@ -44,7 +44,9 @@ inline Ints load_bytes(const void* from) {
 }
 
 inline Ints gather(const uint32_t* table, Ints indices) {
-    return cooked(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), raw(indices), 4));
+    alignas(32) uint32_t stored[lanes];
+    __builtin_memcpy(stored, &indices, sizeof stored);
+    return cooked(gather_8(table, stored));
 }
 
 inline Ints look_up(const uint8_t (&table)[16], Ints indices) {

@@ -1,14 +1,7 @@
 // AVX-512 with VNNI. baseline.h says what each operation means.
 #pragma once
 
-// GCC 12 mistakes the intrinsics' deliberately undefined operands for bugs.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-#pragma GCC diagnostic pop
+#include "backends/cpu/simd/x86.h"
 
 namespace llama::cpu {
 namespace {
@@ -43,7 +36,9 @@ inline Ints load_bytes(const void* from) {
 }
 
 inline Ints gather(const uint32_t* table, Ints indices) {
-    return cooked(_mm512_i32gather_epi32(raw(indices), table, 4));
+    alignas(64) uint32_t stored[lanes];
+    __builtin_memcpy(stored, &indices, sizeof stored);
+    return cooked(_mm512_inserti64x4(_mm512_castsi256_si512(gather_8(table, stored)), gather_8(table, stored + 8), 1));
 }
 
 inline Ints look_up(const uint8_t (&table)[16], Ints indices) {
