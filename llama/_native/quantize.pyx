@@ -128,6 +128,13 @@ cdef class Recipe:
         header.handle = planned
         return header
 
+    def rehearse(self, source):
+        """Logs the warnings that `run` would, and why it would refuse for want of an importance matrix."""
+        cdef bytes raw_source = without_nul(os.fsencode(source))
+        cdef capi.llama_model_quantize_params params = self.params
+        params.dry_run = True
+        check(<capi.llama_status>capi.llama_model_quantize(raw_source, NULL, &params))
+
     def run(self, source, output, report):
         """On the main thread, `report` is called with the share that is done. What it raises cancels the work."""
         cdef bytes raw_source = without_nul(os.fsencode(source)), raw_output = without_nul(os.fsencode(output))

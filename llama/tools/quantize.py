@@ -60,7 +60,7 @@ def quantize(
         n_threads: By default, the cores that the process may use.
         progress: Show progress on stderr.
     """
-    from llama._native.gguf import Header
+    from llama._native.gguf import Header, Writer
     from llama._native.quantize import Recipe
     from llama.convert import mixes
     from llama.convert.cache import total_size
@@ -75,6 +75,8 @@ def quantize(
     target = None if flag("dry_run", dry_run) else _output_path(output)
     if target and imatrix is None and mixes.known()[mix] and not (pure or tensor_types):
         raise ValueError(f"{mix} is useless without an importance matrix: make one with `llama imatrix`")
+    if target and not keep_split:
+        Writer(Header(), target)  # This raises if it cannot be written, and leaves nothing behind.
     importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(Path(imatrix).expanduser(), target)
     recipe = Recipe(
         mix,
@@ -96,6 +98,8 @@ def quantize(
         if target:
             mixes.write_quantized(recipe, path, target, name, progress=progress)
             target = _first_part(path, target) if is_split else target
+        else:
+            recipe.rehearse(path)
     tensors = header.tensors()
     return Quantization(
         path=target,
