@@ -5,7 +5,7 @@
 
 namespace llama::encode {
 
-// A format derives from one of these two, and adds its `Block`, its `effort` and a function to `pack` a Choice.
+// A format derives from one of these two, and adds its `Block`, its efforts and a function to `pack` a Choice.
 
 // weight = scale * level + offset, for each group by itself.
 template <class Levels, int size, bool with_offset = false, class ScaleKind = Half>
@@ -15,9 +15,6 @@ struct Flat {
     using Multipliers = Integers<1, 1>;
     static constexpr int group_size = size, n_groups = 1;
     static constexpr bool has_offset = with_offset;
-    // How much more the largest value of a group counts than a zero. Clipping harms a model more than its share of the
-    // squared error suggests, because it always errs towards zero.
-    static constexpr float emphasis = 0.5f;
     using Finder = Search<Grid, has_offset, group_size>;
 
     struct Choice {
@@ -26,7 +23,8 @@ struct Flat {
     };
 };
 
-// In a block of 256, each group's scale and offset are small whole multiples of the block's two halves.
+// In a block of 256, each group's scale and offset are small whole multiples of the block's two halves. Such a
+// format also says for how many `rounds` those are fitted again.
 template <class Levels, int size, class Multiples, bool with_offset = false>
 struct Nested : Flat<Levels, size, with_offset> {
     using Multipliers = Multiples;
@@ -47,34 +45,29 @@ inline constexpr float limit_of =
 // Importance as a share of the block's largest, so that sums cannot overflow. The floor keeps a value of no importance
 // as near as costs nothing, and makes a block of such values a plain one.
 inline Floats relative_importance(Floats importance, Floats inverse_of_largest) {
-    return importance * inverse_of_largest + 1e-6f;
+    return importance * inverse_of_largest + 1e-8f;
 }
 
 // Fills in groups from the values at four positions. `importance` may be null. If the groups are parts of one block,
 // `largest_importance` is that block's; otherwise it is zero.
-template <class Format, int size>
+template <bool has_offset, int size>
 void gather(Groups<size>& groups, const float* values, const float* importance, const size_t (&at)[n_lanes],
             float largest_importance = 0) {
     transpose({values + at[0], values + at[1], values + at[2], values + at[3]}, size, groups.values);
     groups.find_extremes();
     groups.largest_offset = all(infinity);
 
-    const Floats to_share = inverse(groups.peak());
-    const auto emphasis = [&](int i) {
-        const Floats share = groups.values[i] * to_share;
-        return 1 + Format::emphasis * share * share;
-    };
     if (importance) {
         const float* rows[] = {importance + at[0], importance + at[1], importance + at[2], importance + at[3]};
         transpose(rows, size, groups.weights);
         Floats largest = all(largest_importance);
         for (const Floats weight : groups.weights) largest = max(largest, weight);
         const Floats scale = inverse(largest);
-        for (int i = 0; i < size; ++i) groups.weights[i] = relative_importance(groups.weights[i], scale) * emphasis(i);
+        for (Floats& weight : groups.weights) weight = relative_importance(weight, scale);
     } else {
-        for (int i = 0; i < size; ++i) groups.weights[i] = emphasis(i);
+        std::ranges::fill(groups.weights, all(1));
     }
-    if constexpr (Format::has_offset) {
+    if constexpr (has_offset) {
         groups.total_weight = Floats{};
         for (const Floats weight : groups.weights) groups.total_weight += weight;
     }

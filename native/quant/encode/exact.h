@@ -2,6 +2,7 @@
 // often miss them: their minima are too narrow.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <span>
 #include <vector>

@@ -9,6 +9,7 @@ template <class Format>
 void encode_flat(const float* values, const float* importance, std::byte* out, size_t count) {
     constexpr size_t size = Format::group_size, groups_in_block = Format::Block::size / size;
     static_assert(n_lanes % groups_in_block == 0);
+    const Effort effort = importance ? Format::effort : Format::plain_effort;
 
     for (size_t first = 0; first < count; first += n_lanes * size) {
         const size_t n_groups = std::min<size_t>(n_lanes, (count - first) / size);
@@ -16,10 +17,9 @@ void encode_flat(const float* values, const float* importance, std::byte* out, s
         for (size_t lane = 0; lane < n_lanes; ++lane) at[lane] = first + std::min(lane, n_groups - 1) * size;
 
         Groups<size> groups;
-        gather<Format>(groups, values, importance, at);
+        gather<Format::has_offset>(groups, values, importance, at);
         const typename Format::Finder search{groups};
-        Fit fit =
-            search.template best_stored_fit<typename Format::Scale>(importance ? Format::effort : Format::plain_effort);
+        Fit fit = search.template best_stored_fit<typename Format::Scale>(effort);
 
         for (size_t lane = 0; lane < n_groups; ++lane) {
             if (!may_be_exact<Format>(values + at[lane], groups.highest[lane] - groups.lowest[lane])) continue;

@@ -49,7 +49,7 @@ struct Q4_0 : Nibbles<blocks::Q4_0, Integers<-8, 7>> {
 };
 
 struct Q4_1 : Nibbles<blocks::Q4_1, Integers<0, 15>, true> {
-    static constexpr Effort plain_effort{2, -0.5f, 0.8f, 1}, effort{28, -0.7f, 0.9f, 2};
+    static constexpr Effort plain_effort{2, -0.5f, 0.8f, 0}, effort{28, -0.7f, 0.9f, 2};
 };
 
 struct Q5_0 : Nibbles<blocks::Q5_0, Integers<-16, 15>> {
@@ -57,7 +57,7 @@ struct Q5_0 : Nibbles<blocks::Q5_0, Integers<-16, 15>> {
 };
 
 struct Q5_1 : Nibbles<blocks::Q5_1, Integers<0, 31>, true> {
-    static constexpr Effort plain_effort{2, -0.5f, 0.8f, 1}, effort{28, -1, 0.8f, 2};
+    static constexpr Effort plain_effort{2, -0.5f, 0.8f, 0}, effort{28, -1, 0.8f, 2};
 };
 
 struct IQ4_NL : Nibbles<blocks::IQ4_NL, NonLinear> {
@@ -66,7 +66,7 @@ struct IQ4_NL : Nibbles<blocks::IQ4_NL, NonLinear> {
 
 struct Q8_0 : Flat<Integers<-127, 127>, 32> {
     using Block = blocks::Q8_0;
-    static constexpr Effort effort{6, -4, 0.5f, 0}, plain_effort = effort;
+    static constexpr Effort effort{2, -2, 0, 0}, plain_effort = effort;
     static void pack(const Choice& choice, Block& block) {
         block.scale = Half::bits(choice.scale);
         for (int i = 0; i < 32; ++i) block.values[i] = static_cast<int8_t>(choice.codes[i] - 127);
@@ -152,8 +152,7 @@ struct IQ4_XS : Nested<NonLinear, 32, Integers<-32, 31>> {
 
 struct MXFP4 : Flat<Float4, 32, false, PowerOfTwo> {
     using Block = blocks::MXFP4;
-    static constexpr Effort effort{2, -3, 6, 0}, plain_effort = effort;
-    static constexpr float emphasis = 0;
+    static constexpr Effort effort{2, 6, 6, 0}, plain_effort = effort;
     static void pack(const Choice& choice, Block& block) {
         block.exponent = Scale::bits(choice.scale);
         pack_runs<4, 16>(choice.codes, block.nibbles);
@@ -162,7 +161,7 @@ struct MXFP4 : Flat<Float4, 32, false, PowerOfTwo> {
 
 struct NVFP4 : Flat<Float4, 16, false, Float8> {
     using Block = blocks::NVFP4;
-    static constexpr Effort effort{10, -5, 3, 0}, plain_effort = effort;
+    static constexpr Effort effort{10, 3, 3, 0}, plain_effort = effort;
     static void pack(const Choice& choice, size_t group, Block& block) {
         block.group_scales[group] = Scale::bits(choice.scale);
         pack_runs<4, 8>(choice.codes, block.nibbles[group]);
@@ -170,7 +169,7 @@ struct NVFP4 : Flat<Float4, 16, false, Float8> {
 };
 
 struct Ternary : Flat<Integers<-1, 1>, 256> {
-    static constexpr Effort plain_effort{3, 0.5f, 3.5f, 1}, effort{4, 0.5f, 4, 2};
+    static constexpr Effort effort{2, 1.8f, 1.8f, 1}, plain_effort = effort;
 };
 
 struct TQ2_0 : Ternary {
@@ -204,7 +203,6 @@ struct TQ1_0 : Ternary {
 struct Q1_0 : Flat<Signs, 128> {
     using Block = blocks::Q1_0;
     static constexpr Effort effort{1, 0, 0, 0}, plain_effort = effort; // The signs are given, so one step is exact.
-    static constexpr float emphasis = 0;
     static void pack(const Choice& choice, Block& block) {
         block.scale = Half::bits(choice.scale);
         pack_bits(choice.codes, block.bits);

@@ -66,7 +66,7 @@ struct NonLinear {
 };
 
 // A kind of scale has its `largest` value, the value `nearest` to any other, and the `bits` of such a value. One that
-// is `coarse` is too far from its neighbours to be fitted first and rounded later.
+// is `coarse` is too far from its neighbours to be fitted first and rounded later, and has a `next` value up.
 struct Half {
     static constexpr float largest = half_max;
     static constexpr bool coarse = false;
@@ -86,6 +86,7 @@ struct PowerOfTwo {
     static Floats nearest(Floats value) {
         return keep_bits(clamp(abs(value) * 1.41421356f, 0x1p-126f, largest), 0x7f800000);
     }
+    static Floats next(Floats scale) { return nearest(scale * 2); }
     static uint8_t bits(float value) { return static_cast<uint8_t>((std::bit_cast<uint32_t>(value) >> 23) + 1); }
 };
 
@@ -94,6 +95,7 @@ struct Float8 {
     static constexpr float largest = 224;
     static constexpr bool coarse = true;
     static Floats nearest(Floats value) { return round_to_precision<3>(clamp(abs(value), 0x1p-10f, largest), 0x1p-7f); }
+    static Floats next(Floats scale) { return nearest(max(scale * 1.09f, scale + 0x1p-10f)); }
     static uint8_t bits(float value) {
         if (value < 0x1p-7f) return static_cast<uint8_t>(value * 0x1p10f);
         return static_cast<uint8_t>((std::bit_cast<uint32_t>(value) >> 20) - ((127 - 8) << 3));

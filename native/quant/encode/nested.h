@@ -20,8 +20,8 @@ public:
         bool reaches_zero = false;
         for (size_t t = 0; t < n_tiles; ++t) {
             const size_t at = t * n_lanes * size;
-            gather<Format>(tiles_[t], values, importance, {at, at + size, at + 2 * size, at + 3 * size},
-                           largest_importance);
+            gather<Format::has_offset>(tiles_[t], values, importance, {at, at + size, at + 2 * size, at + 3 * size},
+                                       largest_importance);
             for (int lane = 0; lane < n_lanes; ++lane) reaches_zero |= tiles_[t].lowest[lane] <= 0;
         }
         offset_sign_ = reaches_zero ? -1 : 1;

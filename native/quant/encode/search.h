@@ -3,10 +3,12 @@
 // The weighted squared error is a sawtooth in both, with many shallow minima. One pass over the weights picks their
 // levels, and also gives the least-squares line through those levels and its error. So the search takes that one step
 // from each of several starts, and a few more from the best. Four groups go at once, one in each lane.
+//
+// Only importance weighs the error. Counting large values for more, or undoing the way that least squares shrinks
+// weights, did not lower a model's KL divergence, and with importance the first raised it.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "quant/encode/grids.h"
@@ -144,17 +146,17 @@ struct Search {
     template <class Scale>
     Fit best_stored_fit(const Effort& effort) const {
         if constexpr (Scale::coarse) {
-            Fit best{Scale::nearest(start(0, effort).scale * 1.41421356f)}; // Stays if the errors overflow.
-            for (int i = 0; i < effort.starts; ++i) {
-                const float ratio = (Grid::highest + effort.most_overhang) / (Grid::highest + effort.least_overhang);
-                const float end = (Grid::highest + effort.least_overhang) *
-                                  std::pow(ratio, static_cast<float>(i) / static_cast<float>(effort.starts - 1));
-                best.improve(attempt(Scale::nearest(groups.peak() / end)));
-            }
+            Floats scale = Scale::nearest(groups.peak() / (Grid::highest + effort.most_overhang));
+            Fit best{Scale::next(scale)}; // Stays if the errors overflow.
+            for (int i = 0; i < effort.starts; ++i, scale = Scale::next(scale)) best.improve(attempt(scale));
             return best;
         } else {
             const Fit best = best_fit(effort);
-            return {Scale::nearest(best.scale), Scale::nearest(best.offset)};
+            const Floats scale = Scale::nearest(best.scale);
+            if constexpr (!has_offset) return {scale};
+            // The offset is the larger, so it loses more by rounding. The scale makes up for what it can.
+            const Trial stored = attempt(scale, Scale::nearest(best.offset));
+            return {Scale::nearest(scale + divide(stored.residual_by_level, stored.level_squared)), stored.offset};
         }
     }
 
