@@ -1,13 +1,11 @@
 """Mean KL divergence from transformers' float32 logits, on real checkpoints and real text."""
 
 import hashlib
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from peers.tools import cached, convert, llama_cpp_logits, our_logits, quantize, run_transformers
+from peers.tools import cached, convert, llama_cpp_logits, our_logits, prose_file, quantize, run_transformers
 
 pytestmark = pytest.mark.peers
 
@@ -24,10 +22,7 @@ def digest(*parts):
 
 def reference_for(model):
     """A folder with tokens.npy and logits.npy."""
-    default = Path(__file__).parents[3] / "shared" / "data" / "wikitext-2-test.txt"
-    text = Path(os.environ.get("LLAMA_TEST_TEXT", default))
-    if not text.is_file():
-        pytest.skip("needs some 20 kB of prose, such as WikiText-2's test set: set LLAMA_TEST_TEXT")
+    text = prose_file()
 
     def make(folder):
         folder.mkdir()

@@ -19,6 +19,7 @@ HERE = Path(__file__).parent
 def run(*command):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", check=False)
     assert result.returncode == 0, f"{command[:3]} failed:\n{result.stderr[-3000:]}"
+    return result.stdout + result.stderr
 
 
 @cache
@@ -34,11 +35,23 @@ def run_transformers(*arguments):
     run(peer_python("torch", "transformers"), HERE / "run_transformers.py", *arguments)
 
 
-def quantize(source, target, quant):
-    tool = os.environ.get("LLAMA_QUANTIZE") or shutil.which("llama-quantize")
+def run_llama_cpp_tool(name, *arguments):
+    variable = name.upper().replace("-", "_")
+    tool = os.environ.get(variable) or shutil.which(name)
     if not tool:
-        pytest.skip("needs llama.cpp's llama-quantize: put it on PATH, or set LLAMA_QUANTIZE")
-    run(tool, source, target, quant)
+        pytest.skip(f"needs llama.cpp's {name}: put it on PATH, or set {variable}")
+    return run(tool, *arguments)
+
+
+def quantize(source, target, quant, *options):
+    run_llama_cpp_tool("llama-quantize", *options, source, target, quant)
+
+
+def prose_file():
+    text = Path(os.environ.get("LLAMA_TEST_TEXT", HERE.parents[2] / "shared" / "data" / "wikitext-2-test.txt"))
+    if not text.is_file():
+        pytest.skip("needs some 20 kB of prose, such as WikiText-2's test set: set LLAMA_TEST_TEXT")
+    return text
 
 
 def convert(source, target, weight_type):
@@ -56,10 +69,10 @@ def cached(name, make):
     return folder / name
 
 
-def our_logits(path, tokens_file):
+def our_logits(path, tokens_file, device=None):
     """Yields them window by window."""
     windows = np.load(tokens_file)
-    with llama.Model(path) as model, llama.Context(model, n_ctx=windows.shape[1]) as context:
+    with llama.Model(path, device=device) as model, llama.Context(model, n_ctx=windows.shape[1]) as context:
         for window in windows:
             context.reset()
             yield context.decode(window.tolist(), all_logits=True)
