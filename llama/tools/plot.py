@@ -1,5 +1,6 @@
 """Draws the size of quantized files against their divergence from a base. It needs matplotlib."""
 
+import itertools
 import os
 import secrets
 import tempfile
@@ -55,17 +56,22 @@ def _draw(report: Report) -> "Figure":
     if report.base is None:
         raise ValueError("a plot shows KL divergence, so it needs a base")
     points = [(model.path, model.n_bytes, model.divergence.kl) for model in report.models if model.divergence]
+    points.sort(key=lambda point: point[1])
     unit, scale = ("GB", 1e9) if max(size for _, size, _ in points) >= 2e9 else ("MB", 1e6)
 
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    figure = Figure(figsize=(9, 5), layout="constrained")
     axes = figure.subplots()
-    for path, size, kl in points:
-        axes.errorbar(size / scale, kl.value, kl.error, fmt="o", color="C0", capsize=3)
-        point = (size / scale, kl.value)
-        axes.annotate(_label(path), point, (7, 4), textcoords="offset points", fontsize=9, parse_math=False)
+    # Names go in a legend, because files that are worth comparing lie too close together for labels.
+    marks = [
+        axes.errorbar(size / scale, kl.value, kl.error, fmt=marker, capsize=3)
+        for (_, size, kl), marker in zip(points, itertools.cycle("osD^vPX"))
+    ]
+    legend = figure.legend(marks, [_label(path) for path, _, _ in points], loc="outside right upper", frameon=False)
+    for name in legend.get_texts():
+        name.set_parse_math(False)
     if all(kl.value > 0 for _, _, kl in points):
         axes.set_yscale("log")
-    axes.margins(x=0.2, y=0.1)
+    axes.margins(0.1)
     axes.grid(which="both", alpha=0.25)
     axes.set_xlabel(f"Size of the weights ({unit})")
     axes.set_ylabel("Mean KL divergence (nats), with its standard error")

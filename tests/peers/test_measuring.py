@@ -26,11 +26,16 @@ def text(tmp_path):
     return path
 
 
-def compare_perplexities(name, arguments, record_property):
-    theirs = run_llama_cpp_tool("llama-perplexity", *arguments, "--ppl-output-type", 1)
+def compare_perplexities(name, model, text, n_ctx, n_chunks, record_property):
+    arguments = ["-m", model, "-f", text, "-c", n_ctx]
+    # It sometimes ends before its last lines are out, so it is given a chunk to spare.
+    options = ["--chunks", n_chunks + 1, "-b", n_ctx, "--ppl-output-type", 1]
+    theirs = run_llama_cpp_tool("llama-perplexity", *arguments, *options)
     # A row for each chunk: its place, the perplexity so far, its logarithm, and the error of that.
-    value, error = map(float, re.findall(r"^ *\d+  +([\d.]+)  +[\d.]+  +([\d.]+)$", theirs, re.MULTILINE)[-1])
-    ours = json.JSONDecoder().raw_decode(run(*LLAMA, "perplexity", *arguments, "--json"))[0]["models"][0]["perplexity"]
+    rows = re.findall(r"^ *\d+ +([\d.]+) +[\d.]+ +([\d.]+)$", theirs, re.MULTILINE)
+    value, error = map(float, rows[n_chunks - 1])
+    printed = run(*LLAMA, "perplexity", *arguments, "--chunks", n_chunks, "--json")
+    ours = json.JSONDecoder().raw_decode(printed)[0]["models"][0]["perplexity"]
     record_property("Model", name)
     record_property("Our perplexity", f"{ours['value']:.4f} ± {ours['error']:.4f}")
     record_property("llama.cpp's", f"{value:.4f} ± {value * error:.4f}")
@@ -40,15 +45,13 @@ def compare_perplexities(name, arguments, record_property):
 
 def test_perplexity_of_a_real_model(record_property):
     model = cached("smol135-f16.gguf", lambda path: convert("HuggingFaceTB/SmolLM2-135M-Instruct", path, "f16"))
-    arguments = ["-m", model, "-f", prose_file(), "-c", 512, "--chunks", 3]
-    compare_perplexities("SmolLM2-135M-Instruct", arguments, record_property)
+    compare_perplexities("SmolLM2-135M-Instruct", model, prose_file(), 512, 3, record_property)
 
 
 @pytest.mark.parametrize("add_bos", [False, True])
 def test_perplexity_of_chunks_so_short_that_every_token_shows(tmp_path, text, add_bos, record_property):
     model = write_tiny_model(tmp_path / "model.gguf", add_bos=add_bos)
-    arguments = ["-m", model, "-f", text, "-c", 8, "--chunks", 4]
-    compare_perplexities(f"Random, {'with' if add_bos else 'no'} BOS", arguments, record_property)
+    compare_perplexities(f"Random, {'with' if add_bos else 'no'} BOS", model, text, 8, 4, record_property)
 
 
 def contents(path):
@@ -82,7 +85,7 @@ def test_importance_matrices_agree_and_each_side_reads_the_others(tmp_path, text
     record_property("Tokens routed otherwise", f"{moved:.0f}")
     assert all(one.sum() == other.sum() for one, other in counts)
     assert moved <= 2  # Rounding decides between experts whose scores all but tie.
-    assert worst < 0.01
+    assert worst < (0.01 if moved else 1e-3)
 
     expected = read_imatrix(ours).importance
     run_llama_cpp_tool("llama-imatrix", "-m", model, "--in-file", f"{ours},{theirs}", *options, "-o", merged)

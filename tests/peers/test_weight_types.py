@@ -63,5 +63,5 @@ def test_we_are_as_close_as_llama_cpp(floats, kind, record_property):
     record_property("Ours from the reference", f"{our_own:.1e}")
     record_property("llama.cpp's from the reference", f"{their_own:.1e}")
     assert ours <= 1.1 * theirs
-    assert our_own <= 1.25 * their_own
+    assert our_own <= 1.1 * their_own
     assert their_own < 2e-3  # Or the reference itself would be reading the file wrongly.

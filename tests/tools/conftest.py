@@ -28,9 +28,11 @@ def experts_path(tmp_path_factory):
     return write_tiny_model(tmp_path_factory.mktemp("experts") / "experts.gguf", "granitemoe", n_ff=64)
 
 
-@pytest.fixture(scope="session")
-def nan_path(tmp_path_factory):
+@pytest.fixture(scope="session", params=["F16", "Q8_0", "Q4_K"])
+def nan_path(tmp_path_factory, request):
+    """Quantized weights meet quantized inputs, and rounding to integers must not hide the NaN."""
+
     def edit(tensors):
         tensors["blk.0.attn_norm.weight"][0][3] = float("nan")
 
-    return write_tiny_model(tmp_path_factory.mktemp("damaged") / "nan.gguf", edit=edit)
+    return write_tiny_model(tmp_path_factory.mktemp("damaged") / "nan.gguf", weight_type=request.param, edit=edit)

@@ -86,6 +86,8 @@ def test_the_old_form_without_its_trailer_or_a_router(tmp_path):
     (path := tmp_path / "old.dat").write_bytes(dat_bytes({UP: range(6)}, trailer=b""))
     imatrix = read_imatrix(path)
     assert (imatrix.importance[UP].shape, imatrix.datasets, imatrix.n_chunks) == ((1, 6), [], 0)
+    write_statistics(read_statistics(path), tmp_path / "new.gguf")
+    assert read_imatrix(tmp_path / "new.gguf").importance[UP].tolist() == [[0, 1, 2, 3, 4, 5]]
 
 
 @pytest.mark.parametrize(
