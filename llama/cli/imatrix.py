@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from llama.cli import measuring, options
+from llama.cli.parsing import UsageError
 from llama.cli.streams import note, read_text, write
 
 _MOST_LAYERS_NAMED = 4
@@ -17,11 +18,13 @@ def imatrix(
     source: Annotated[
         str | None, Option("-m", "--model", "-hf", "--hf-repo", metavar="MODEL", help="Best unquantized.")
     ] = None,
-    file: Annotated[Path | None, Option("-f", "--file", help="The calibration text.")] = None,
-    output: Annotated[Path, Option("-o", "--output", "--output-file", help="What to write.")] = Path("imatrix.gguf"),
+    file: Annotated[Path | None, Option("-f", "--file", metavar="FILE", help="The calibration text.")] = None,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="What to write.")] = Path("imatrix.gguf"),
     n_ctx: measuring.ChunkSize = 512,
     n_chunks: measuring.Chunks = None,
-    in_files: Annotated[list[Path] | None, Option("--in-file", help="A matrix to add in. It may be repeated.")] = None,
+    in_files: Annotated[
+        list[Path] | None, Option("--in-file", metavar="FILE", help="A matrix to add in. It may be repeated.")
+    ] = None,
     process_output: Annotated[bool, Option("--process-output", help="Include the output matrix.")] = False,
     threads: measuring.Threads = 0,
     gpu_layers: options.GpuLayers = "auto",
@@ -33,7 +36,7 @@ def imatrix(
     from llama.tools.imatrix_file import check_can_write, read_statistics, write_statistics
 
     if file is not None and source is None:
-        raise ValueError("give the model that is to read the text, with -m")
+        raise UsageError("give the model that is to read the text, with -m")
     measuring.refuse_to_overwrite(output, [file, source])
     check_can_write(output)
     text = "" if file is None else read_text(file)
@@ -61,7 +64,7 @@ def imatrix(
             )
         total = merge_statistics(total, part) if total else part
     if total is None:
-        raise ValueError("give a text with -f, or matrices to merge with --in-file")
+        raise UsageError("give a text with -f, or matrices to merge with --in-file")
 
     write_statistics(total, output)
     note(f"{len(total.tensors)} matrices, over {total.n_chunks} chunks")

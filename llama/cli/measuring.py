@@ -8,11 +8,12 @@ from typing import Annotated
 
 from typer import Option
 
+from llama.cli.options import MAX_THREADS
 from llama.cli.streams import note
 
 ChunkSize = Annotated[int, Option("-c", "--ctx-size", metavar="N", help="The tokens in a chunk.")]
 Chunks = Annotated[int | None, Option("--chunks", metavar="N", min=1, help="The most chunks to use. [default: all]")]
-Threads = Annotated[int, Option("-t", "--threads", metavar="N", min=0, help="0: the usable cores.")]
+Threads = Annotated[int, Option("-t", "--threads", metavar="N", min=0, max=MAX_THREADS, help="0: the usable cores.")]
 
 _SECONDS_BETWEEN_LINES = 10
 

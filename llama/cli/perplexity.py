@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from llama.cli import measuring, options
+from llama.cli.parsing import UsageError
 from llama.cli.streams import read_text, write
 
 if TYPE_CHECKING:
@@ -19,11 +20,13 @@ def perplexity(
     sources: Annotated[
         list[str], Option("-m", "--model", "-hf", "--hf-repo", metavar="MODEL", help="A model. Repeat it for several.")
     ],
-    file: Annotated[Path, Option("-f", "--file", help="The text to predict.")],
+    file: Annotated[Path, Option("-f", "--file", metavar="FILE", help="The text to predict.")],
     base: Annotated[str | None, Option("--base", metavar="MODEL", help="The model to compare them with.")] = None,
     n_ctx: measuring.ChunkSize = 512,
     n_chunks: measuring.Chunks = None,
-    plot: Annotated[Path | None, Option("--plot", help="Draw size against KL, as .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, Option("--plot", metavar="FILE", help="Draw size against KL, as .png, .svg or .pdf.")
+    ] = None,
     threads: measuring.Threads = 0,
     gpu_layers: options.GpuLayers = "auto",
     device: options.Device = None,
@@ -36,7 +39,7 @@ def perplexity(
 
     if plot is not None:
         if base is None:
-            raise ValueError("--plot draws KL divergence, so it needs --base")
+            raise UsageError("--plot draws KL divergence, so it needs --base")
         measuring.refuse_to_overwrite(plot, [file, base, *sources])
         check_can_plot(plot)
     with measuring.chunk_progress() as progress:

@@ -63,7 +63,7 @@ def _draw(report: Report) -> "Figure":
     axes = figure.subplots()
     # Names go in a legend, because files that are worth comparing lie too close together for labels.
     marks = [
-        axes.errorbar(size / scale, kl.value, kl.error, fmt=marker, capsize=3)
+        axes.errorbar(size / scale, kl.value, kl.error, fmt=marker, capsize=3).lines[0]
         for (_, size, kl), marker in zip(points, itertools.cycle("osD^vPX"))
     ]
     legend = figure.legend(marks, [_label(path) for path, _, _ in points], loc="outside right upper", frameon=False)

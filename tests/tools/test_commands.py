@@ -20,10 +20,10 @@ def run(*args, **options):
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
-def complaint(*args, **options):
+def complaint(*args, status=1, **options):
     """The one line of a command that fails before any work."""
-    status, out, err = run(*args, **options)
-    assert (status, out, err.count("\n")) == (1, "", 1), err
+    found, out, err = run(*args, **options)
+    assert (found, out, err.count("\n")) == (status, "", 1), err
     return err
 
 
@@ -72,7 +72,7 @@ def test_plot(tiny_path, quantized, text_path, tmp_path):
 
 def test_a_plot_that_cannot_be_made_is_refused_at_once(tiny_path, text_path, tmp_path):
     arguments = ["perplexity", "-m", tiny_path, "-f", text_path, "--plot"]
-    assert "needs --base" in complaint(*arguments, tmp_path / "kl.png")
+    assert "needs --base" in complaint(*arguments, tmp_path / "kl.png", status=2)
     assert ".png, .svg, .pdf" in complaint(*arguments, tmp_path / "kl.txt", "--base", tiny_path)
     assert "cannot write" in complaint(*arguments, tmp_path / "absent" / "kl.png", "--base", tiny_path)
     (tmp_path / "matplotlib.py").write_text("raise ImportError")
@@ -110,8 +110,8 @@ def test_imatrix_mistakes_write_nothing(tiny_path, tmp_path):
     assert "it has 3 tokens, and one chunk takes 512" in complaint(*arguments, cwd=tmp_path)
     assert "also an input" in complaint(*arguments, "-o", file)
     assert "cannot write" in complaint(*arguments, "-o", tmp_path / "absent" / "out")
-    assert "with -m" in complaint("imatrix", "-f", file, cwd=tmp_path)
-    assert "with -f" in complaint("imatrix", "-m", tiny_path, cwd=tmp_path)
+    assert "with -m" in complaint("imatrix", "-f", file, cwd=tmp_path, status=2)
+    assert "with -f" in complaint("imatrix", "-m", tiny_path, cwd=tmp_path, status=2)
     assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "abc")
 
 
