@@ -29,6 +29,9 @@ public:
             values_[i] = largest_ > 0 ? values[i] / largest_ : 0;
             importance_[i] = most > 0 ? std::max(importance[i] / most, least_importance) : 1;
         }
+        // Only a few entries suit weights that are all of one size, and they lie far from the usual scale.
+        const bool flat = std::ranges::all_of(values_, [](float value) { return std::fabs(value) > 0.9f; });
+        leading_code_ = flat ? index.flat_code() : Format::leading_code;
     }
 
     BlockFit<Format> fit() {
@@ -80,7 +83,7 @@ private:
 
     void survey(int g) {
         constexpr Floats around = {0.8f, 0.94f, 1.1f, 1.3f};
-        curves_[g] = fit_group(g, around * (leading_magnitude(g) / Format::leading_code)).error;
+        curves_[g] = fit_group(g, around * (leading_magnitude(g) / leading_code_)).error;
         const Floats scales = max(curves_[g].best_scales(), Floats{});
         ideal_scales_[g] = scales[least_lane(curves_[g].at(scales))];
     }
@@ -131,12 +134,12 @@ private:
         sums.energy += (fits.error.energy * times * times)[lane];
     }
 
-    // A least-squares fit is shorter than what it fits, by its relative error: a fifth at the fewest bits. Such a loss
-    // compounds from layer to layer while noise averages out, so most of it is given back.
+    // A least-squares fit is shorter than what it fits, by its relative error: a fifth at the fewest bits. That bias
+    // compounds from layer to layer, but undoing it enlarges the noise. Restoring about half gives the least KL.
     uint16_t final_scale(Sums sums) const {
-        constexpr float restored_share = 0.8f, most_lost = 0.3f;
-        if (sums.cross <= 0) return 0;
+        constexpr float restored_share = 0.5f, most_lost = 0.3f;
         const float step = sums.cross / sums.energy;
+        if (scale_of(step) < smallest_half / 2) return 0;
         float whole = 0;
         for (int i = 0; i < block_size; ++i) whole += importance_[i] * values_[i] * values_[i];
         const float lost = std::clamp(1 - step * sums.cross / whole, 0.0f, most_lost);
@@ -144,7 +147,7 @@ private:
     }
 
     GroupFitter<Format> groups_;
-    float largest_ = 0;
+    float largest_ = 0, leading_code_;
     float values_[block_size], importance_[block_size];
     ErrorCurve curves_[n_groups];
     float ideal_scales_[n_groups];

@@ -40,6 +40,9 @@ public:
         std::copy_n(book.levels, n_values, values_);
         for (int number = 0; number < book.size; ++number) {
             for (int i = 0; i < width; ++i) entries_[number][i] = book.weight(number, i);
+            if (std::ranges::count(entries_[number], entries_[number][0]) == width) {
+                flat_code_ = std::max(flat_code_, entries_[number][0]);
+            }
             const int head = pattern_of(&entries_[number][0]), tail = pattern_of(&entries_[number][width / 2]);
             tails_[head].push_back(static_cast<uint8_t>(tail));
             numbers_[head][tail] = static_cast<uint16_t>(number);
@@ -50,6 +53,9 @@ public:
     }
 
     const Entry& operator[](int number) const { return entries_[number]; }
+
+    // The largest value that fills a whole entry.
+    float flat_code() const { return flat_code_; }
 
     // For each scale, the entry with the least sum of importance * (target - scale * (entry + shift))^2.
     Ints nearest(const float* targets, const float* importance, Floats scales, float shift) const {
@@ -158,6 +164,7 @@ private:
 
     std::vector<Entry> entries_;
     float values_[n_values];
+    float flat_code_ = 0;
     std::vector<uint8_t> tails_[n_halves]; // that follow each head, padded with repeats
     uint16_t numbers_[n_halves][n_halves] = {};
 };
