@@ -1,7 +1,6 @@
 """Registers the commands, and turns a user's mistake into one line."""
 
 import contextlib
-import importlib.util
 import logging
 import os
 import sys
@@ -14,8 +13,12 @@ from llama.cli.bench import bench
 from llama.cli.cli import cli
 from llama.cli.config import config
 from llama.cli.convert import convert
+from llama.cli.imatrix import imatrix
 from llama.cli.inspect import inspect
 from llama.cli.parsing import Command, Group
+from llama.cli.perplexity import perplexity
+from llama.cli.quantize import quantize
+from llama.cli.split import split
 from llama.cli.streams import NoteHandler, note, prepare_streams
 from llama.cli.tokenize import tokenize
 
@@ -30,13 +33,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (cli, convert, inspect, tokenize, bench, config):
-    app.command()(command)
-for name in ("quantize", "imatrix", "perplexity", "split"):
-    if importlib.util.find_spec(f"llama.cli.{name}"):
-        app.command()(getattr(importlib.import_module(f"llama.cli.{name}"), name))
-for registered in app.registered_commands:
-    registered.cls = Command
+for command in (cli, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench, config):
+    app.command(cls=Command)(command)
 
 
 @app.callback(invoke_without_command=True)
