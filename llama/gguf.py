@@ -121,7 +121,7 @@ def _typed(key: str, value: object) -> object:
     if isinstance(value, str | np.generic | np.ndarray):
         return value
     is_list = isinstance(value, list | tuple)
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if all(isinstance(item, str) for item in items):
         return items
     if all(isinstance(item, bool | np.bool_) for item in items):

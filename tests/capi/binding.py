@@ -48,9 +48,9 @@ def fields_of(body):
 
 def load():
     for name, body in re.findall(r"struct (\w+) \{(.*?)\}", HEADER, flags=re.DOTALL):
-        body, _, last = body.partition("LLAMA_EXTENSION union {")
+        plain, _, last = body.partition("LLAMA_EXTENSION union {")
         union = [("value", type("value", (ctypes.Union,), {"_fields_": fields_of(last)}))] if last else []
-        types[name] = type(name, (ctypes.Structure,), {"_fields_": fields_of(body) + union})
+        types[name] = type(name, (ctypes.Structure,), {"_fields_": fields_of(plain) + union})
     library = ctypes.CDLL(errors.__file__)  # Symbols are also looked up in the engine, which this module links.
     api = {name: int(value, 0) for name, value in re.findall(r"LLAMA_(\w+) = (-?\w+),", HEADER)}
     for result, name, parameters in PROTOTYPES:
