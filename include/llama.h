@@ -144,7 +144,8 @@ LLAMA_API size_t llama_type_size(enum llama_type type);        /* Bytes in a blo
  * cannot hold. */
 LLAMA_API enum llama_status llama_type_decode(enum llama_type type, const void *src, float *dst, size_t count);
 LLAMA_API enum llama_status llama_type_encode(enum llama_type type, const float *src, void *dst, size_t count);
-/* Errs least where `importance` is highest: for each weight, the mean square of its input. It may be NULL. */
+/* Errs least where `importance` is highest: for each weight, the mean square of its input, which is finite and
+ * not negative. It may be NULL. */
 LLAMA_API enum llama_status llama_type_encode_weighted(enum llama_type type, const float *src, const float *importance,
                                                        void *dst, size_t count);
 

@@ -19,9 +19,9 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def refuse_to_overwrite(output: Path, inputs: Iterable[Path | str | None]) -> None:
-    for source in inputs:
-        if source is not None and output.exists() and Path(source).exists() and output.samefile(source):
-            raise ValueError(f"the output '{output}' is also an input, and would be lost")
+    from llama.convert import files
+
+    files.refuse_to_overwrite(output, [Path(source) for source in inputs if source], "also an input, and would be lost")
 
 
 @contextmanager

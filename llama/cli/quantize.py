@@ -10,6 +10,7 @@ import typer
 
 import llama
 from llama.cli.options import Json
+from llama.cli.parsing import UsageError
 from llama.cli.streams import write
 
 
@@ -34,9 +35,7 @@ def quantize(
 ) -> None:
     """Write a model in a smaller mix of weight types."""
     if mix is None and not dry_run:
-        raise typer.BadParameter(
-            "name the input, the output and the type, as in: llama quantize in.gguf out.gguf Q4_K_M"
-        )
+        raise UsageError("name the input, the output and the type, as in: llama quantize in.gguf out.gguf Q4_K_M")
     result = llama.quantize(
         source,
         output,
@@ -65,6 +64,6 @@ def _parse_overrides(overrides: list[str]) -> dict[str, str]:
     for override in overrides:
         pattern, _, type_name = override.rpartition("=")
         if not pattern or not type_name:
-            raise ValueError(f"--tensor-type takes PATTERN=TYPE, such as attn_v=Q8_0, not {override!r}")
+            raise UsageError(f"--tensor-type takes PATTERN=TYPE, such as attn_v=Q8_0, not {override!r}")
         types.setdefault(pattern, type_name)
     return types

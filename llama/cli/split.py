@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from llama.cli.options import Json
+from llama.cli.parsing import UsageError
 from llama.cli.streams import write
 
 
@@ -41,7 +42,7 @@ def split(
             source, output, max_bytes=max_bytes, max_tensors=max_tensors, metadata_first=metadata_first, dry_run=dry_run
         )
     elif max_size is not None or max_tensors is not None or metadata_first:
-        raise typer.BadParameter("--merge makes one file, so it takes no options for parts")
+        raise UsageError("--merge makes one file, so it takes no options for parts")
     else:
         files = tool.merge(source, output, dry_run=dry_run)
     if as_json:
@@ -54,6 +55,6 @@ def _parse_size(text: str) -> int:
     """K, M, G and T are powers of 1000, and Ki, Mi, Gi and Ti of 1024."""
     size = re.fullmatch(r"(\d{1,18}(?:\.\d{1,18})?) ?(?:([KMGT])(I)?)?B?", text.strip().upper())
     if size is None:
-        raise ValueError(f"a size is a number and a unit, such as 500M or 2G, not {text!r}")
+        raise UsageError(f"a size is a number and a unit, such as 500M or 2G, not {text!r}")
     number, unit, binary = size.groups()
     return int(Decimal(number) * (1024 if binary else 1000) ** " KMGT".index(unit or " "))

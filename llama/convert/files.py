@@ -41,7 +41,8 @@ def accessing(path: Path, action: str = "read") -> Iterator[None]:
 
 def refuse_to_overwrite(output: Path, inputs: Iterable[Path], what: str) -> None:
     """Raises if the output is one of the inputs, under any name."""
-    if os.path.exists(output) and any(output.samefile(path) for path in inputs):  # noqa: PTH110 (it never raises)
+    exists = os.path.exists  # Unlike Path's own, it never raises.
+    if exists(output) and any(exists(path) and output.samefile(path) for path in inputs):
         raise ValueError(f"the output '{output}' is {what}")
 
 

@@ -88,7 +88,9 @@ class HubRepository(Repository):
             case errors.OfflineModeIsEnabled():
                 return DownloadError(f"'{repo_id}' is not in the cache, and HF_HUB_OFFLINE forbids downloading it")
             case errors.HfHubHTTPError():
-                return DownloadError(f"cannot download '{repo_id}': {hub} answered HTTP {error.response.status_code}")
+                status = error.response.status_code
+                hint = " (check the spelling; a private repository needs HF_TOKEN)" if status in (401, 403) else ""
+                return DownloadError(f"cannot download '{repo_id}': {hub} answered HTTP {status}{hint}")
             case OSError() if error.errno in DISK_ERRORS:
                 return FileAccessError(f"cannot save '{repo_id}' in '{constants.HF_HUB_CACHE}': {error.strerror}")
         cause = " ".join(str(error).split())[:200] or type(error).__name__

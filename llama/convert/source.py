@@ -11,6 +11,9 @@ from llama.errors import ModelNotFoundError
 
 HUB_PREFIX = "hf://"
 REPO_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+PAGE = re.compile(
+    rf"https://(?:huggingface|hf)\.co/({REPO_ID.pattern})(?:/|/tree/main|/(?:blob|resolve)/main/(.+))?", re.ASCII
+)
 FILE_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".json")
 
 
@@ -25,6 +28,10 @@ def parse_source(source: str | os.PathLike[str]) -> Source:
         raise TypeError(f"a model is named by a str or a path, not by {type(text).__name__}")
     if not text:
         raise ModelNotFoundError("the model's name is empty")
+    if page := PAGE.fullmatch(text.partition("?")[0]):
+        return Source(page[1], normal_quant(page[2] or "") or None)
+    if text.startswith(("http://", "https://")):
+        raise ModelNotFoundError(f"cannot load a model from the address {text!r}: name it as org/repo, or download it")
     if text.startswith(HUB_PREFIX):
         repo_id, _, quant = text.removeprefix(HUB_PREFIX).partition(":")
         if not REPO_ID.fullmatch(repo_id):

@@ -9,6 +9,7 @@ import pytest
 import llama
 from llama.convert import cache as cache_module
 from llama.convert import convert, resolve_model
+from llama.convert.source import parse_source
 from support.checkpoints import write_checkpoint
 
 QUANTS = [
@@ -42,6 +43,18 @@ def resolve_elsewhere(source):
     return subprocess.Popen([sys.executable, "-c", RESOLVE, str(source)], text=True, **pipes)
 
 
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("https://huggingface.co/org/repo", "hf://org/repo"),
+        ("https://hf.co/org/repo/tree/main", "hf://org/repo"),
+        ("https://huggingface.co/org/repo/resolve/main/m-Q4_0.gguf?download=true", "hf://org/repo:m-Q4_0.gguf"),
+    ],
+)
+def test_a_page_on_the_hub_names_its_model(address, name):
+    assert parse_source(address) == parse_source(name)
+
+
 def test_a_file_is_itself(tmp_path):
     (path := tmp_path / "a b:é.gguf").touch()
     assert resolve_model(str(path)) == resolve_model(path) == path
@@ -49,7 +62,18 @@ def test_a_file_is_itself(tmp_path):
 
 @pytest.mark.parametrize(
     "source",
-    ["", "model.gguf", "org/m.GGUF", "models/typo", "./org/repo", "/no/such", "~/no/such", "a/b/c", Path("org/repo")],
+    [
+        "",
+        "model.gguf",
+        "org/m.GGUF",
+        "models/typo",
+        "./org/repo",
+        "/no/such",
+        "~/no/such",
+        "a/b/c",
+        "https://localhost/m.gguf",
+        Path("org/repo"),
+    ],
 )
 def test_a_missing_path_is_never_downloaded(hub, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
