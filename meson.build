@@ -14,6 +14,9 @@ threads = dependency('threads')
 # A compiler that fuses a multiply and an add in one loop and not in another would break the same-bits promise.
 add_project_arguments(cpp.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'), language: 'cpp')
 
+# The only C is what Cython writes, and its helpers do not use all their parameters.
+add_project_arguments(meson.get_compiler('c').get_supported_arguments('-Wno-unused-parameter'), language: 'c')
+
 public_includes = include_directories('include')
 subdir('native')
 

@@ -27,14 +27,15 @@ std::string read_line(const std::string& path, const std::string& label = "") {
 }
 
 // "max", "-1" and a missing file all mean that there is no limit.
-std::optional<double> positive_number(const std::string& text) {
-    const double value = static_cast<double>(std::strtoll(text.c_str(), nullptr, 10));
-    return value > 0 ? std::optional(value) : std::nullopt;
+std::optional<double> whole_number(const std::string& text) {
+    char* end = nullptr;
+    const long long value = std::strtoll(text.c_str(), &end, 10);
+    return end != text.c_str() && value >= 0 ? std::optional(static_cast<double>(value)) : std::nullopt;
 }
 
 std::optional<double> ratio(const std::string& quota, const std::string& period) {
-    const auto numerator = positive_number(quota), denominator = positive_number(period);
-    return numerator && denominator ? std::optional(*numerator / *denominator) : std::nullopt;
+    const auto numerator = whole_number(quota), denominator = whole_number(period);
+    return numerator && denominator > 0 ? std::optional(*numerator / *denominator) : std::nullopt;
 }
 
 void tighten(std::optional<double>& limit, std::optional<double> other) {
@@ -45,12 +46,21 @@ void read_limits(const std::string& folder, ControlGroupLimits& limits) {
     const std::string cpu_max = read_line(folder + "/cpu.max");
     tighten(limits.cores, ratio(cpu_max, cpu_max.substr(cpu_max.find(' ') + 1)));
     tighten(limits.cores, ratio(read_line(folder + "/cpu.cfs_quota_us"), read_line(folder + "/cpu.cfs_period_us")));
-    for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
-        const auto limit = positive_number(read_line(folder + name));
-        if (!limit) continue;
-        const std::string taken =
-            read_line(folder + "/memory.stat", "anon ") + read_line(folder + "/memory.stat", "total_rss ");
-        tighten(limits.memory_left, std::max(*limit - positive_number(taken).value_or(0), 0.0));
+
+    const auto number = [&](const char* file, const char* label = "") {
+        return whole_number(read_line(folder + file, label));
+    };
+    const auto left = [](std::optional<double> limit, std::optional<double> taken) {
+        return limit ? std::optional(std::max(*limit - taken.value_or(0), 0.0)) : std::nullopt;
+    };
+    tighten(limits.memory_left, left(number("/memory.max"), number("/memory.stat", "anon ")));
+    tighten(limits.swap_left, left(number("/memory.swap.max"), number("/memory.swap.current")));
+    // Version 1 limits memory, and memory and swap together.
+    const auto memory = number("/memory.limit_in_bytes");
+    tighten(limits.memory_left, left(memory, number("/memory.stat", "total_rss ")));
+    if (memory < 0x1p62) {
+        tighten(limits.swap_left,
+                left(left(number("/memory.memsw.limit_in_bytes"), memory), number("/memory.stat", "total_swap ")));
     }
 }
 
@@ -105,11 +115,12 @@ int usable_cores() {
 }
 
 std::optional<uint64_t> usable_memory(bool with_swap) {
-    const auto kib = [](const char* label) { return positive_number(read_line("/proc/meminfo", label)); };
-    std::optional<double> bytes = control_group_limits().memory_left;
-    if (const auto available = kib("MemAvailable:")) tighten(bytes, *available * 1024);
-    if (!bytes) return std::nullopt;
-    return static_cast<uint64_t>(*bytes + (with_swap ? kib("SwapFree:").value_or(0) * 1024 : 0));
+    ControlGroupLimits limits = control_group_limits();
+    const auto kib = [](const char* label) { return whole_number(read_line("/proc/meminfo", label)); };
+    if (const auto available = kib("MemAvailable:")) tighten(limits.memory_left, *available * 1024);
+    tighten(limits.swap_left, with_swap ? kib("SwapFree:").value_or(0) * 1024 : 0);
+    if (!limits.memory_left) return std::nullopt;
+    return static_cast<uint64_t>(*limits.memory_left + *limits.swap_left);
 }
 
 } // namespace llama

@@ -19,6 +19,7 @@ std::optional<uint64_t> usable_memory(bool with_swap = false);
 struct ControlGroupLimits {
     std::optional<double> cores;
     std::optional<double> memory_left; // bytes
+    std::optional<double> swap_left;
 };
 
 // The tightest limits on the process's groups and their ancestors, in version 1 or 2.

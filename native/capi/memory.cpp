@@ -13,6 +13,12 @@ KvCache& cache_with(llama_memory_t mem, llama_seq_id seq) {
     return cache;
 }
 
+// Also from within an abort callback.
+const KvCache& cache_to_read(llama_memory_t mem, llama_seq_id seq) {
+    check_sequence_id(seq, live(mem).cache.n_sequences());
+    return mem->cache;
+}
+
 struct Slots {
     int begin, end;
 };
@@ -80,13 +86,13 @@ void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id) {
 
 llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id) {
     return guard(-1, [&] {
-        const KvCache& cache = cache_with(mem, seq_id);
+        const KvCache& cache = cache_to_read(mem, seq_id);
         return cache.length(seq_id) > 0 ? cache.first_position(seq_id) : -1;
     });
 }
 
 llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id) {
-    return guard(-1, [&] { return cache_with(mem, seq_id).next_position(seq_id) - 1; });
+    return guard(-1, [&] { return cache_to_read(mem, seq_id).next_position(seq_id) - 1; });
 }
 
 bool llama_memory_can_shift(llama_memory_t mem) {

@@ -33,7 +33,7 @@ def test_a_copied_model_needs_its_file_no_more(model, model_path, tmp_path):
 
 
 def test_the_abort_callback_cannot_disturb_its_context(model):
-    statuses = []
+    statuses, lengths = [], []
     with session(model) as running:
 
         @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
@@ -48,11 +48,13 @@ def test_the_abort_callback_cannot_disturb_its_context(model):
                 c.clear_error()
                 call(*arguments)
                 statuses.append(c.last_status())
+            lengths.append(running.length())
             return False
 
         running.extend([5])
         c.set_abort_callback(running.context, meddle, None)
         assert running.extend([6, 7]) == fresh_logits(model, [5, 6, 7])
+    assert lengths[0] == 1
     assert set(statuses) == {c.STATUS_INVALID_ARGUMENT}
 
 

@@ -51,6 +51,8 @@ TEST(control_groups_of_both_versions) {
     write("pod/app/cpu.max", "max 100000\n");
     write("pod/app/memory.max", "4096\n");
     write("pod/app/memory.stat", "anon 1000\nfile 3000\n");
+    write("pod/memory.swap.max", "0\n");
+    write("memory/memory.memsw.limit_in_bytes", "9192\n");
     write("pod/cpu.max", "250000 100000\n");
     write("pod/memory.max", "max\n");
     write("v1", "4:memory:/not/mounted\n2:cpu,cpuacct:/job\n");
@@ -64,8 +66,8 @@ TEST(control_groups_of_both_versions) {
     const auto v2 = control_group_limits(root / "v2", root), v1 = control_group_limits(root / "v1", root);
     const auto none = control_group_limits(root / "absent", root);
     std::filesystem::remove_all(root);
-    CHECK(v2.cores == 2.5 && v2.memory_left == 3096);
-    CHECK(v1.cores == 0.5 && v1.memory_left == 8000);
+    CHECK(v2.cores == 2.5 && v2.memory_left == 3096 && v2.swap_left == 0);
+    CHECK(v1.cores == 0.5 && v1.memory_left == 8000 && v1.swap_left == 1000);
     CHECK(!none.cores && !none.memory_left);
 }
 
