@@ -73,11 +73,11 @@ struct Q6_K : Stored<sizeof(blocks::Q6_K), offsetof(blocks::Q6_K, scale), 1>, La
     using Block = blocks::Q6_K;
     static constexpr int sharing_runs = 4;
 
-    // The scales move to the front, and the three words behind each quad side by side.
+    // The scales move to the front, and the three words behind each quad side by side, in the order of reading.
     static constexpr size_t place(size_t offset) {
         if (offset >= offsetof(Block, group_scales)) return offset - offsetof(Block, group_scales);
-        if (offset >= offsetof(Block, top_bits)) return trio(offset / 32 % 2, offset % 32) + 8;
-        return trio(offset / 64, offset % 32) + offset / 32 % 2 * 4;
+        if (offset >= offsetof(Block, top_bits)) return trio(offset / 32 % 2, offset % 32);
+        return trio(offset / 64, offset % 32) + 4 + offset / 32 % 2 * 4;
     }
 
     Floats scale() const { return half(place(offsetof(Block, scale))); }
@@ -88,8 +88,8 @@ struct Q6_K : Stored<sizeof(blocks::Q6_K), offsetof(blocks::Q6_K, scale), 1>, La
 
     Ints quad(Quad q) const {
         const size_t words = trio(q.run / 4, q.in_run());
-        return bit_field(word(words + q.run % 2 * 4), q.run % 4 / 2 * 4, 4) |
-               bit_field(word(words + 8), q.run % 4 * 2, 2, 4);
+        const Ints top = bit_field(word(words), q.run % 4 * 2, 2, 4);
+        return top | bit_field(word(words + 4 + q.run % 2 * 4), q.run % 4 / 2 * 4, 4);
     }
 
 private:
