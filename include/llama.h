@@ -132,7 +132,8 @@ enum llama_type {
     LLAMA_TYPE_MXFP4 = 39,
     LLAMA_TYPE_NVFP4 = 40,
     LLAMA_TYPE_Q1_0 = 41,
-    LLAMA_TYPE_COUNT = 256,           /* Above every id. As a parameter, it leaves the choice open. */
+    LLAMA_TYPE_DEFAULT = 256,         /* Not a type, and above every id. As a parameter, it leaves the choice open. */
+    LLAMA_TYPE_COUNT = 256,           /* The same, under the name that programs from llama.cpp use. */
     LLAMA_TYPE_MAX_ENUM = 0x7FFFFFFF, /* Not a type: it lets the enum hold any id that a file may. */
 };
 
@@ -573,11 +574,15 @@ LLAMA_API enum llama_status llama_gguf_set_entry(struct llama_gguf *gguf, const 
 LLAMA_API enum llama_status llama_gguf_add_tensor(struct llama_gguf *gguf, const llama_gguf_tensor *tensor);
 
 /* Writes a header, then takes its tensors' bytes in order, in pieces of any size. The file appears under `path`
- * only when llama_gguf_writer_finish succeeds; freeing the writer before that leaves nothing behind. */
+ * only when llama_gguf_writer_finish succeeds; freeing the writer before that leaves nothing behind. A file that it
+ * replaces passes on its permissions, and a read-only one is refused. A link is itself replaced, not followed. */
 LLAMA_API struct llama_gguf_writer *llama_gguf_writer_open(const struct llama_gguf *gguf, const char *path);
 LLAMA_API enum llama_status llama_gguf_writer_write(struct llama_gguf_writer *writer, const void *data, size_t size);
 LLAMA_API enum llama_status llama_gguf_writer_finish(struct llama_gguf_writer *writer);
 LLAMA_API void llama_gguf_writer_free(struct llama_gguf_writer *writer);
+/* Finishes the writers of a split model's parts, given in order, so that old and new parts never load as one model.
+ * If it fails, no new part is left, and an earlier set under these names may have lost parts, its first among them. */
+LLAMA_API enum llama_status llama_gguf_writer_finish_parts(struct llama_gguf_writer **writers, size_t n_writers);
 
 /* ---- Quantizing --------------------------------------------------------------------------------------------- */
 
@@ -728,5 +733,7 @@ LLAMA_API void llama_layout_free(struct llama_layout *layout);
 #ifdef __cplusplus
 }
 #endif
+
+#undef LLAMA_EXTENSION
 
 #endif /* LLAMA_H */

@@ -5,13 +5,13 @@ import operator
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from llama._native import gguf as _native
+from llama.convert.files import expand_home
 
 __all__ = ["File", "Tensor", "encode", "read", "write"]
 
@@ -59,7 +59,7 @@ def read(path: str | os.PathLike[str], *, all_parts: bool = True) -> File:
 
     The first part of a split model gives the whole model, without the `split.*` keys, unless `all_parts` is false.
     """
-    header = _native.Header(Path(path).expanduser(), all_parts=all_parts)
+    header = _native.Header(expand_home(path), all_parts=all_parts)
     metadata = {key: value for key, value in header.metadata().items() if not (all_parts and key.startswith("split."))}
     tensors = {
         tensor.name: Tensor(tensor.type, tensor.shape[::-1], np.frombuffer(header.tensor_data(index), np.uint8))
@@ -82,7 +82,7 @@ def write(
     stored = {name: _as_tensor(name, tensor) for name, tensor in tensors.items()}
     for name, tensor in stored.items():
         header.add_tensor(name, tensor.type, tensor.shape[::-1])
-    with _native.Writer(header, Path(path).expanduser()) as writer:
+    with _native.Writer(header, expand_home(path)) as writer:
         for tensor in stored.values():
             for start in range(0, tensor.data.size, _PIECE_BYTES):
                 writer.write(tensor.data[start : start + _PIECE_BYTES])

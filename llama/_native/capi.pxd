@@ -92,6 +92,7 @@ cdef extern from "llama.h" nogil:
         LLAMA_TYPE_MXFP4
         LLAMA_TYPE_NVFP4
         LLAMA_TYPE_Q1_0
+        LLAMA_TYPE_DEFAULT
         LLAMA_TYPE_COUNT
         LLAMA_TYPE_MAX_ENUM
 
@@ -404,6 +405,7 @@ cdef extern from "llama.h" nogil:
     llama_status llama_gguf_writer_write(llama_gguf_writer *writer, const void *data, size_t size)
     llama_status llama_gguf_writer_finish(llama_gguf_writer *writer)
     void llama_gguf_writer_free(llama_gguf_writer *writer)
+    llama_status llama_gguf_writer_finish_parts(llama_gguf_writer **writers, size_t n_writers)
 
     # Quantizing
 

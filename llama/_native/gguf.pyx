@@ -12,6 +12,7 @@ from llama._native.errors cimport check, last_error
 import os
 import threading
 from collections import namedtuple
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -295,15 +296,39 @@ cdef class Writer:
                 status = capi.llama_gguf_writer_write(self.handle, start, piece.shape[0])
         check(status)
 
+    def close(self):
+        """Drops the file, unless it has been published."""
+        with self.lock:
+            capi.llama_gguf_writer_free(self.handle)
+            self.handle = NULL
+
     def __enter__(self):
         return self
 
     def __exit__(self, error_type, error, traceback):
-        cdef capi.llama_status status = capi.LLAMA_STATUS_OK
-        with self.lock:
+        try:
             if error_type is None:
-                with nogil:
-                    status = capi.llama_gguf_writer_finish(self.handle)
-            capi.llama_gguf_writer_free(self.handle)
-            self.handle = NULL
-        check(status)
+                finish_parts([self])
+        finally:
+            self.close()
+
+
+def finish_parts(list writers not None):
+    """Publishes the parts of a split model, given in order, so that they never mix with an earlier set."""
+    cdef size_t count = len(writers)
+    cdef capi.llama_gguf_writer **handles = <capi.llama_gguf_writer **>PyMem_Malloc(count * sizeof(void *))
+    cdef capi.llama_status status
+    cdef Writer writer
+    if handles == NULL:
+        raise MemoryError
+    try:
+        with ExitStack() as locks:
+            for writer in dict.fromkeys(writers):
+                locks.enter_context(writer.lock)
+            for i, writer in enumerate(writers):
+                handles[i] = writer.handle
+            with nogil:
+                status = capi.llama_gguf_writer_finish_parts(handles, count)
+            check(status)
+    finally:
+        PyMem_Free(handles)

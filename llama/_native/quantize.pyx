@@ -7,24 +7,28 @@ from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_s
 from llama._native.errors cimport check, last_error
 from llama._native.gguf cimport Header, to_bytes, type_id, without_nul
 
+import functools
 import os
 
 import numpy as np
 
-cdef dict FILE_TYPES = {
-    capi.llama_mix_name(<capi.llama_ftype>ftype).decode(): ftype
-    for ftype in range(<int>capi.LLAMA_FTYPE_GUESSED)
-    if is_mix(ftype)
-}
 
-
-cdef bint is_mix(int ftype):
-    return capi.llama_mix_name(<capi.llama_ftype>ftype) != NULL
+@functools.cache
+def file_types():
+    """Each mix's id, by its name."""
+    cdef const char *name
+    cdef int ftype
+    ids = {}
+    for ftype in range(<int>capi.LLAMA_FTYPE_GUESSED):
+        name = capi.llama_mix_name(<capi.llama_ftype>ftype)
+        if name != NULL:
+            ids[name.decode()] = ftype
+    return ids
 
 
 def mixes():
     """The name of each mix, and whether it needs an importance matrix."""
-    return {name: capi.llama_mix_needs_imatrix(<capi.llama_ftype><int>ftype) for name, ftype in FILE_TYPES.items()}
+    return {name: capi.llama_mix_needs_imatrix(<capi.llama_ftype><int>ftype) for name, ftype in file_types().items()}
 
 
 cdef class Progress(SignalWatch):
@@ -61,7 +65,7 @@ cdef class Recipe:
         self.kept = []
         self.mix = mix
         self.params = capi.llama_model_quantize_default_params()
-        self.params.ftype = <capi.llama_ftype><int>FILE_TYPES[mix]
+        self.params.ftype = <capi.llama_ftype><int>file_types()[mix]
         self.params.nthread = n_threads
         self.params.pure = pure
         self.params.allow_requantize = allow_requantize

@@ -32,16 +32,17 @@ def imatrix(
     repack: options.Repack = True,
 ) -> None:
     """Make or merge importance matrices, for quantizing."""
+    from llama.convert.resolve import resolve_unquantized
     from llama.tools.imatrix import collect_statistics, merge_statistics, require_fit, unused_experts
     from llama.tools.imatrix_file import check_can_write, read_statistics, write_statistics
 
     if file is not None and source is None:
         raise UsageError("give the model that is to read the text, with -m")
-    measuring.refuse_to_overwrite(output, [file, source])
+    measuring.refuse_to_overwrite(output, file, [source])
     check_can_write(output)
     text = "" if file is None else read_text(file)
-    model = None if source is None else options.load_model(source, gpu_layers, device, repack)
-    measuring.refuse_to_overwrite(output, [model.path] if model else [])
+    model = None if source is None else options.load_model(str(resolve_unquantized(source)), gpu_layers, device, repack)
+    measuring.refuse_to_overwrite(output, None, [model.path] if model else [])
 
     total = None
     for path in in_files or []:

@@ -40,7 +40,7 @@ def perplexity(
     if plot is not None:
         if base is None:
             raise UsageError("--plot draws KL divergence, so it needs --base")
-        measuring.refuse_to_overwrite(plot, [file, base, *sources])
+        measuring.refuse_to_overwrite(plot, file, [base, *sources])
         check_can_plot(plot)
     with measuring.chunk_progress() as progress:
         report = measure_quality(

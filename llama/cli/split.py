@@ -3,7 +3,6 @@
 import json
 import re
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,7 +14,7 @@ from llama.cli.streams import write
 
 def split(
     source: Annotated[str, typer.Argument(metavar="IN", help="A GGUF file, a first part, or ORG/REPO[:QUANT].")],
-    output: Annotated[Path, typer.Argument(metavar="OUT", help="The prefix of the parts, or the merged file.")],
+    output: Annotated[str, typer.Argument(metavar="OUT", help="The prefix of the parts, or the merged file.")],
     merge: Annotated[bool, typer.Option("--merge/--split", help="Join parts into one file, or make parts.")] = False,
     max_size: Annotated[
         str | None,

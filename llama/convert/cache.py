@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote as percent_encode
 
-from llama.convert.files import accessing
+from llama.convert.files import accessing, expand_home
+from llama.convert.progress import announce
 from llama.convert.quants import FILE_TYPES, parts_of
 from llama.convert.repository import Folder, Repository
 from llama.errors import ModelFormatError
@@ -21,12 +22,13 @@ logger = logging.getLogger(__name__)
 
 # Raise this whenever the same checkpoint would convert to a different file.
 CONVERTER_VERSION = 1
+EXACT = "unquantized"  # In place of a type: the smallest that holds a checkpoint exactly.
 _USE_CACHE = "use the cache (LLAMA_ENGINE_CACHE moves it) at"
 
 
 def cache_root() -> Path:
     if chosen := os.environ.get("LLAMA_ENGINE_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return expand_home(chosen).absolute()
     variable, fallback = {
         "win32": ("LOCALAPPDATA", "AppData/Local"),
         "darwin": ("XDG_CACHE_HOME", "Library/Caches"),
@@ -93,7 +95,7 @@ def converted(repository: Repository, weight_type: str, *, progress: bool) -> Pa
         if _is_sound(path):
             return path
         # A second process waits here, and then finds the work done.
-        with _locked(entry, weight_type):
+        with _locked(entry, weight_type, progress=progress):
             if not _is_sound(path):
                 _make(repository, path, weight_type, progress=progress)
                 _remove_superseded(path, weight_type)
@@ -106,7 +108,7 @@ def exact_conversion(repository: Repository, *, progress: bool) -> Iterator[Path
     from llama.convert.conversion import write_gguf
 
     path = _entry(repository) / "exact.gguf"
-    with _locked(path.parent, "exact"):
+    with _locked(path.parent, "exact", progress=progress):
         try:
             write_gguf(repository, path, None, progress=progress)
             yield path
@@ -116,12 +118,18 @@ def exact_conversion(repository: Repository, *, progress: bool) -> Iterator[Path
 
 
 @contextmanager
-def _locked(entry: Path, name: str) -> Iterator[None]:
-    from filelock import FileLock
+def _locked(entry: Path, name: str, *, progress: bool) -> Iterator[None]:
+    from filelock import FileLock, Timeout
 
     with accessing(entry, _USE_CACHE):
         entry.mkdir(parents=True, exist_ok=True)
-        held = FileLock(entry / f"{name}.lock").acquire()
+        lock = FileLock(entry / f"{name}.lock")
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            if progress:
+                announce("Waiting for another process that is converting or quantizing this model")
+            held = lock.acquire()
     with held:
         yield
 
@@ -131,8 +139,8 @@ def _make(repository: Repository, path: Path, weight_type: str, *, progress: boo
     from llama.convert.conversion import write_gguf
     from llama.convert.mixes import write_quantized
 
-    if weight_type in FILE_TYPES:
-        write_gguf(repository, path, weight_type, progress=progress)
+    if weight_type in (*FILE_TYPES, EXACT):
+        write_gguf(repository, path, None if weight_type == EXACT else weight_type, progress=progress)
         return
     with exact_conversion(repository, progress=progress) as exact:
         write_quantized(Recipe(weight_type), exact, path, repository.name, progress=progress)

@@ -26,6 +26,11 @@ def quote_some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(map(quote, names[:most])) + rest
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """As in a shell, "~name" stays as it is if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
 @contextmanager
 def accessing(path: Path, action: str = "read") -> Iterator[None]:
     """Turns the system's errors into this package's."""
@@ -44,6 +49,16 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[Path], what: str) -> None
     exists = os.path.exists  # Unlike Path's own, it never raises.
     if exists(output) and any(exists(path) and output.samefile(path) for path in inputs):
         raise ValueError(f"the output '{output}' is {what}")
+
+
+def refuse_to_replace_other_format(output: Path) -> None:
+    """Raises if the output is a file that is neither GGUF nor empty, as its name is then likely to be a mistake."""
+    if not os.path.isfile(output):  # noqa: PTH113 (Path's own may raise)
+        return
+    with accessing(output, "write"), output.open("rb") as file:
+        start = file.read(4)
+    if start not in (b"", b"GGUF"):
+        raise ValueError(f"the output '{output}' exists and is not a GGUF file: choose another name, or remove it")
 
 
 def refuse_stand_in(path: Path, start: bytes) -> None:

@@ -25,6 +25,11 @@ class _NoBar(tqdm):
         super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
 
+def snapshots_of(repo_id: str) -> Path:
+    """The folder that has a folder of downloads for each revision."""
+    return Path(constants.HF_HUB_CACHE, f"models--{repo_id.replace('/', '--')}", "snapshots")
+
+
 class HubRepository(Repository):
     """A repository's latest revision or, when the Hub is out of reach, the one downloaded before."""
 
@@ -32,7 +37,7 @@ class HubRepository(Repository):
         self.label = repo_id
         self.name = repo_id.partition("/")[2]
         self._progress = progress
-        self._snapshots = Path(constants.HF_HUB_CACHE, f"models--{repo_id.replace('/', '--')}", "snapshots")
+        self._snapshots = snapshots_of(repo_id)
         try:
             info = HfApi().model_info(repo_id, timeout=LISTING_TIMEOUT_SECONDS)
         except Exception as error:  # the client raises its HTTP library's errors, which change between versions

@@ -10,11 +10,12 @@ DEFAULT_CONVERSION = "Q8_0"
 
 # Which ready-made file to take when none is named, best first.
 PREFERRED = (
-    *("Q4_K_M", "Q4_K", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "MXFP4_MOE", "MXFP4", "NVFP4"),
+    *("Q4_K_M", "Q4_K", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "MXFP4_MOE", "MXFP4"),
     *("Q5_K_M", "Q5_K", "Q5_K_S", "Q5_0", "Q5_1", "Q6_K", "Q8_0"),
     *("Q3_K_L", "Q3_K_M", "Q3_K", "IQ3_M", "IQ3_S", "Q3_K_S", "IQ3_XS", "IQ3_XXS"),
     *("F16", "BF16", "F32"),
     *("Q2_K", "IQ2_M", "Q2_K_S", "IQ2_S", "IQ2_XS", "IQ2_XXS", "TQ2_0", "TQ1_0", "IQ1_M", "IQ1_S", "Q1_0"),
+    "NVFP4",  # Published files have tensors of scales, which cannot be run.
 )
 UNQUANTIZED = ("BF16", "F16", "F32")
 
@@ -77,6 +78,10 @@ def matching(models: list[str], wanted: str) -> list[str]:
 
 def _plain_quant_of(file: str) -> str:
     return (quant_of(file) or "").removeprefix("UD-")
+
+
+def unquantized_among(models: list[str]) -> str | None:
+    return next((quant for quant in UNQUANTIZED if matching(models, quant)), None)
 
 
 def preferred(models: list[str]) -> list[str]:

@@ -72,6 +72,9 @@ class Repository(ABC):
             raise ModelNotFoundError(f"'{self.label}' lacks {quote(absent[0])}, which its {WEIGHT_INDEX} names")
         return shards
 
+    def checkpoint_files(self) -> list[str]:
+        return self.settings_files() + self._safetensors()
+
     def _safetensors(self) -> list[str]:
         return [file for file in self.files if file.endswith(".safetensors") and "/" not in file]
 

@@ -1,15 +1,18 @@
 """From whatever names a model to a GGUF file."""
 
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from llama.convert import cache, mixes, quants
-from llama.convert.files import quote, quote_some, refuse_to_overwrite
+from llama.convert.files import expand_home, quote, quote_some, refuse_to_overwrite, refuse_to_replace_other_format
 from llama.convert.repository import Folder, Repository
 from llama.convert.source import parse_source
 from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelError
+
+logger = logging.getLogger(__name__)
 
 
 def resolve_model(source: str | os.PathLike[str], *, progress: bool = True) -> Path:
@@ -55,32 +58,81 @@ def convert(
     if isinstance(place, Path) and not place.is_dir():
         raise ModelFormatError(f"'{place}' is a file: name the folder that holds config.json and the safetensors files")
 
-    path = Path(output).expanduser()
+    path = expand_home(output)
+    check_output(path, source)
     with _open(place, progress=progress) as repository:
         repository.require_checkpoint()
         write_gguf(repository, path, weight_type, progress=progress)
     return path
 
 
+def resolve_unquantized(source: str | os.PathLike[str], *, progress: bool = True) -> Path:
+    """As `resolve_model`, but where the source leaves the type open, it gives unquantized weights if there are any."""
+    place, quant = parse_source(source)
+    if quant or (isinstance(place, Path) and not place.is_dir()):
+        return resolve_model(source, progress=progress)
+    if isinstance(place, str) and (known := cache.recall(place, cache.EXACT)):
+        return known
+
+    with _open(place, progress=progress) as repository:
+        path = _exact_file(
+            repository, lambda: cache.converted(repository, cache.EXACT, progress=progress), progress=progress
+        )
+        if path is None:
+            path = _choose(repository, None, progress=progress)[0]
+            if quants.quant_of(path.name):
+                logger.warning("'%s' has no unquantized weights, so %s is used", repository.label, quote(path.name))
+        elif isinstance(place, str) and not repository.outage:
+            cache.remember(place, cache.EXACT, path)
+    return path
+
+
 @contextmanager
-def unquantized(source: str | os.PathLike[str], output: Path | None, *, progress: bool) -> Iterator[tuple[Path, str]]:
-    """Gives the file to quantize into `output`, and the model's name. Of several files, it is an unquantized one."""
+def unquantized(source: str | os.PathLike[str], *, progress: bool) -> Iterator[tuple[Path, str]]:
+    """Gives the file to quantize, and the model's name. A checkpoint's conversion is not kept."""
     place, quant = parse_source(source)
     if quant or (isinstance(place, Path) and not place.is_dir()):
         path = resolve_model(source, progress=progress)
         yield path, path.name
         return
-    with _open(place, progress=progress) as repository:
-        if not repository.has_checkpoint():
-            models = quants.model_files(repository.files)
-            quant = next((quant for quant in quants.UNQUANTIZED if quants.matching(models, quant)), None)
-            yield _choose(repository, quant, progress=progress)[0], repository.name
-            return
-        with cache.exact_conversion(repository, progress=progress) as path:
-            if output is not None:
-                inputs = map(repository.fetch, repository.settings_files() + repository.weight_files())
-                refuse_to_overwrite(output, inputs, "one of the checkpoint's own files")
-            yield path, repository.name
+    with _open(place, progress=progress) as repository, ExitStack() as stack:
+        conversion = cache.exact_conversion(repository, progress=progress)
+        exact = _exact_file(repository, lambda: stack.enter_context(conversion), progress=progress)
+        yield exact or _choose(repository, None, progress=progress)[0], repository.name
+
+
+def own_files(source: str | os.PathLike[str]) -> list[Path]:
+    """The files here that a source is made of: a model's parts, a folder's checkpoint, or a repository's downloads."""
+    place, _ = parse_source(source)
+    if isinstance(place, str):
+        from llama.convert.hub import snapshots_of
+
+        return [file for file in snapshots_of(place).rglob("*") if file.is_file()]
+    if not place.is_dir():
+        return list(map(Path, quants.parts_of(str(place))))
+    folder = Folder(place)
+    return list(map(folder.fetch, folder.checkpoint_files()))
+
+
+def check_output(output: Path, source: str | os.PathLike[str]) -> None:
+    """Raises if writing a model there would replace one of the source's files, or anything else that is not GGUF."""
+    place, _ = parse_source(source)
+    if isinstance(place, Path) and place.is_dir():
+        refuse_to_overwrite(output, own_files(place), "one of the checkpoint's own files")
+    refuse_to_replace_other_format(output)
+
+
+def _exact_file(repository: Repository, conversion: Callable[[], Path], *, progress: bool) -> Path | None:
+    """The checkpoint's conversion or, if it has none that is supported, an unquantized GGUF file."""
+    quant = quants.unquantized_among(quants.model_files(repository.files))
+    if repository.has_checkpoint():
+        try:
+            return conversion()
+        except UnsupportedModelError as error:
+            if quant is None:
+                raise
+            logger.warning("%s; using the %s GGUF file instead", error, quant)
+    return _choose(repository, quant, progress=progress)[0] if quant else None
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from llama.convert.files import accessing
+from llama.convert.files import accessing, expand_home
 from llama.convert.quants import normal_quant
 from llama.errors import ModelNotFoundError
 
@@ -56,6 +56,6 @@ def parse_source(source: str | os.PathLike[str]) -> Source:
 
 
 def _existing(text: str) -> Path | None:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for an unknown user)
+    path = expand_home(text)
     with accessing(path):
         return path if path.exists() else None

@@ -125,7 +125,7 @@ def _read_gguf(header: Header) -> Statistics:
             if tensor.type != "F32" or tensor.size == 0:
                 raise ValueError(f"{quote(tensor.name)} does not hold F32 values")
             values = np.frombuffer(header.tensor_data(index), "<f4")
-            arrays[tensor.name] = values.astype(np.float64).reshape(-1, tensor.shape[0])
+            arrays[tensor.name] = values.astype(np.float64).reshape(-1, tensor.shape[0] if tensor.shape else 1)
     tensors = {}
     for name in dict.fromkeys(name.rpartition(".")[0] for name in arrays):
         squares, counts = arrays.get(name + _SQUARES), arrays.get(name + _COUNTS)

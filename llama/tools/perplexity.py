@@ -1,5 +1,6 @@
 """Measures how well models predict a text, and how far they stray from a base model."""
 
+import logging
 import math
 import os
 from array import array
@@ -12,11 +13,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from llama._native.gguf import Header, block_size
 from llama.context import Context
 from llama.convert.files import quote
+from llama.convert.resolve import resolve_unquantized
 from llama.errors import ModelFormatError
 from llama.model import Model, handle_of
 from llama.tools.corpus import Progress, cut_into_chunks
+
+logger = logging.getLogger(__name__)
 
 Source: TypeAlias = Model | str | os.PathLike[str]
 
@@ -74,7 +79,8 @@ def measure_quality(
 
     Args:
         models: Open models, or what `Model` takes. Those that are not open are loaded one at a time.
-        base: What to compare them with, usually the unquantized model. It reads the text once for them all.
+        base: What to compare them with, which reads the text once for them all. A folder or a repository gives
+            its unquantized weights, unless a type is named.
         n_ctx: The tokens in a chunk. Each chunk starts from an empty context.
         n_chunks: The most chunks to use. None: the whole text.
         load: Opens a GGUF file, for choosing a device or other options.
@@ -87,9 +93,11 @@ def measure_quality(
         leader, subjects = None, [_Subject.alone(source, text, n_ctx, n_chunks) for source in sources]
         everyone = subjects
     else:
+        base = base if isinstance(base, Model) else resolve_unquantized(base)
         leader = _Subject.alone(base, text, n_ctx, n_chunks)
         subjects = [leader.follower(source) for source in sources]
         everyone = [leader, *subjects]
+        _warn_if_quantized(base.path if isinstance(base, Model) else base)
 
     total, done = sum(len(subject.chunks) for subject in everyone), 0
 
@@ -208,6 +216,11 @@ class _Subject:
 def _mean(samples: Sequence[float]) -> Estimate:
     values = np.asarray(samples, np.float64)
     return Estimate(float(values.mean()), float(values.std(ddof=1)) / math.sqrt(len(values)))
+
+
+def _warn_if_quantized(base: Path) -> None:
+    if any(block_size(tensor.type) > 1 for tensor in Header(base, all_parts=True).tensors()):
+        logger.warning("the base '%s' is quantized, so this is not the divergence from the original model", base)
 
 
 def _vocabulary_of(source: Source) -> AbstractContextManager[Model]:

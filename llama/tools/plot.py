@@ -25,7 +25,9 @@ def check_can_plot(path: str | os.PathLike[str]) -> None:
     if path.exists() and not path.is_file():
         raise FileAccessError(f"cannot write '{path}': it is not a regular file")
     with accessing(path, "write"):
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        if path.exists() and not path.is_symlink() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+            raise FileAccessError(f"cannot write '{path}': it is read-only")
+        tempfile.TemporaryFile(dir=path.parent).close()
     try:
         import matplotlib.figure  # noqa: F401
     except ImportError as error:
@@ -36,12 +38,13 @@ def plot_quality(report: Report, path: str | os.PathLike[str]) -> None:
     """Write a PNG, SVG or PDF file, which appears whole or not at all."""
     check_can_plot(path)
     path, figure = Path(path), _draw(report)
-    target = path.resolve()
-    partial = target.with_name(f"llama-{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f"llama-{secrets.token_hex(8)}.partial")
     with accessing(path, "write"):
         try:
             figure.savefig(partial, format=_format_of(path), dpi=150)
-            partial.replace(target)
+            if path.exists():
+                partial.chmod(path.stat().st_mode & 0o777 | 0o200)
+            partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 

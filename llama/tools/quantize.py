@@ -64,7 +64,8 @@ def quantize(
     from llama._native.quantize import Recipe
     from llama.convert import mixes
     from llama.convert.cache import total_size
-    from llama.convert.resolve import unquantized
+    from llama.convert.files import expand_home, refuse_to_replace_other_format
+    from llama.convert.resolve import check_output, unquantized
 
     # Mistakes are found before what may be a long download.
     mix = mixes.usual_name(_text("type", type))
@@ -76,8 +77,9 @@ def quantize(
     if target and imatrix is None and mixes.known()[mix] and not (pure or tensor_types):
         raise ValueError(f"{mix} is useless without an importance matrix: make one with `llama imatrix`")
     if target and not keep_split:
+        check_output(target, source)
         Writer(Header(), target)  # This raises if it cannot be written, and leaves nothing behind.
-    importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(Path(imatrix).expanduser(), target)
+    importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(expand_home(imatrix), target)
     recipe = Recipe(
         mix,
         importance=importance,
@@ -92,12 +94,15 @@ def quantize(
         n_threads=0 if n_threads is None else integer("n_threads", n_threads, 1),
     )
 
-    with unquantized(source, target, progress=flag("progress", progress)) as (path, name):
+    with unquantized(source, progress=flag("progress", progress)) as (path, name):
         header = recipe.plan(path)
         is_split = keep_split and Header(path).is_part()
         if target:
+            outputs = _parts(path, target) if is_split else [target]
+            for each in outputs:
+                refuse_to_replace_other_format(each)
             mixes.write_quantized(recipe, path, target, name, progress=progress)
-            target = _first_part(path, target) if is_split else target
+            target = outputs[0]
         else:
             recipe.rehearse(path)
     tensors = header.tensors()
@@ -122,15 +127,18 @@ def _type_name(value: object) -> str:
 
 
 def _output_path(output: str | os.PathLike[str] | None) -> Path:
+    from llama.convert.files import expand_home
+
     if output is None:
         raise ValueError("name an output file, or ask for a dry run")
-    return Path(output).expanduser()
+    return expand_home(output)
 
 
-def _first_part(source: Path, output: Path) -> Path:
+def _parts(source: Path, output: Path) -> list[Path]:
     from llama.convert.quants import part_name, parts_of
 
-    return Path(part_name(str(output).removesuffix(".gguf"), 0, len(parts_of(str(source)))))
+    count = len(parts_of(str(source)))
+    return [Path(part_name(str(output).removesuffix(".gguf"), index, count)) for index in range(count)]
 
 
 def _read_imatrix(path: Path, output: Path | None) -> tuple[Mapping[str, "ArrayLike"], dict[str, str | int]]:

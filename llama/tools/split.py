@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from llama._arguments import flag, integer
-from llama._native.gguf import Header, Tensor, Writer
-from llama.convert import resolve_model
-from llama.convert.files import quote, refuse_to_overwrite
+from llama._native.gguf import Header, Tensor, Writer, finish_parts
+from llama.convert.files import expand_home, quote, refuse_to_overwrite, refuse_to_replace_other_format
 from llama.convert.progress import byte_progress
 from llama.convert.quants import part_name, parts_of
+from llama.convert.resolve import resolve_unquantized
+from llama.errors import FileAccessError
 
 DEFAULT_MAX_TENSORS = 128
 MAX_PARTS = 65535  # split.count has 16 bits
@@ -39,20 +40,20 @@ def split(
         max_tensors = DEFAULT_MAX_TENSORS
     byte_limit = float("inf") if max_bytes is None else integer("max_bytes", max_bytes, 1, 2**63)
     tensor_limit = float("inf") if max_tensors is None else integer("max_tensors", max_tensors, 1)
-    path = resolve_model(source, progress=progress)
-    model = Header(path, all_parts=True)
+    stem = _stem_of(prefix)
+    original = _Original(resolve_unquantized(source, progress=progress))
+    model = original.model
     shares = _share_out(model, byte_limit, tensor_limit, flag("metadata_first", metadata_first))
     if len(shares) > MAX_PARTS:
         raise ValueError(f"that makes {len(shares)} parts, and the limit is {MAX_PARTS}")
 
-    stem = str(Path(prefix).expanduser()).removesuffix(".gguf")
     n_tensors = sum(map(len, shares))
     parts = {
         Path(part_name(stem, index, len(shares))): _part_header(model, share, index, len(shares), n_tensors)
         for index, share in enumerate(shares)
     }
     if not flag("dry_run", dry_run):
-        _copy(model, path, parts, f"Splitting {path.name}", progress=progress)
+        _copy(original, parts, f"Splitting {original.path.name}", progress=progress)
     return {part: header.file_size() for part, header in parts.items()}
 
 
@@ -60,13 +61,44 @@ def merge(
     source: str | os.PathLike[str], output: str | os.PathLike[str], *, dry_run: bool = False, progress: bool = True
 ) -> dict[Path, int]:
     """Writes a split model, named by its first part, as one file. Returns that file and its size."""
-    path = resolve_model(source, progress=progress)
-    model = Header(path, all_parts=True)
+    original = _Original(resolve_unquantized(source, progress=progress))
+    model = original.model
     header = _header(model, model.tensors(), with_metadata=True)
-    target = Path(output).expanduser()
+    target = expand_home(output)
     if not flag("dry_run", dry_run):
-        _copy(model, path, {target: header}, f"Merging {path.name}", progress=progress)
+        _copy(original, {target: header}, f"Merging {original.path.name}", progress=progress)
     return {target: header.file_size()}
+
+
+class _Original:
+    """The model that is read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamps = self._stamp_parts()  # before the header is read, so that no change falls between
+        self.model = Header(path, all_parts=True)
+        self.files = list(map(Path, parts_of(str(path)))) if self.model.is_part() else [path]
+
+    def require_unchanged(self) -> None:
+        stamps = self._stamp_parts()
+        for file in self.files:
+            if stamps.get(file) != self._stamps.get(file):
+                raise FileAccessError(f"'{file}' has changed on disk while it was being read")
+
+    def _stamp_parts(self) -> dict[Path, tuple[int, int]]:
+        stamps = {}
+        for file in map(Path, parts_of(str(self.path))):
+            with suppress(OSError):
+                status = file.stat()
+                stamps[file] = status.st_size, status.st_mtime_ns
+        return stamps
+
+
+def _stem_of(prefix: str | os.PathLike[str]) -> str:
+    path = expand_home(prefix)
+    if os.fspath(prefix).endswith(os.sep) or os.path.isdir(path):  # noqa: PTH112 (Path's own may raise)
+        raise ValueError(f"'{path}' is a folder: give the start of the parts' names, such as '{path / 'model'}'")
+    return str(path).removesuffix(".gguf")
 
 
 def _share_out(model: Header, max_bytes: float, max_tensors: float, metadata_first: bool) -> list[list[Tensor]]:
@@ -118,19 +150,22 @@ def _part_header(model: Header, tensors: Iterable[Tensor], index: int, count: in
     return header
 
 
-def _copy(model: Header, source: Path, outputs: dict[Path, Header], description: str, *, progress: bool) -> None:
+def _copy(original: _Original, outputs: dict[Path, Header], description: str, *, progress: bool) -> None:
     """Deals the model's tensors out, in order, to the files whose headers list them."""
-    inputs = list(map(Path, parts_of(str(source)))) if model.is_part() else [source]
     for output in outputs:
-        refuse_to_overwrite(output, inputs, "the same file as the input")
-    tensors = model.tensors()
-    data = map(model.tensor_data, range(len(tensors)))
-    # The stack publishes the first part last, so a model whose first part is there is whole.
+        refuse_to_overwrite(output, original.files, "the same file as the input")
+        refuse_to_replace_other_format(output)
+    tensors = original.model.tensors()
+    data = map(original.model.tensor_data, range(len(tensors)))
     with byte_progress(description, sum(t.size for t in tensors), shown=progress) as advance, ExitStack() as stack:
-        writers = [stack.enter_context(Writer(header, output)) for output, header in outputs.items()]
-        for writer, header in zip(writers, outputs.values(), strict=True):
-            for tensor, stored in zip(header.tensors(), data, strict=False):
-                for start in range(0, tensor.size, PIECE_BYTES):
-                    piece = stored[start : start + PIECE_BYTES]
-                    writer.write(piece)
-                    advance(len(piece))
+        writers = [stack.enter_context(closing(Writer(header, output))) for output, header in outputs.items()]
+        try:
+            for writer, header in zip(writers, outputs.values(), strict=True):
+                for tensor, stored in zip(header.tensors(), data, strict=False):
+                    for start in range(0, tensor.size, PIECE_BYTES):
+                        piece = stored[start : start + PIECE_BYTES]
+                        writer.write(piece)
+                        advance(len(piece))
+        finally:
+            original.require_unchanged()  # An input that is cut short shows first as a failure to write.
+        finish_parts(writers)

@@ -137,3 +137,12 @@ llama_status llama_gguf_writer_finish(llama_gguf_writer* writer) {
 }
 
 void llama_gguf_writer_free(llama_gguf_writer* writer) { destroy(writer); }
+
+llama_status llama_gguf_writer_finish_parts(llama_gguf_writer** writers, size_t n_writers) {
+    return guard_status([&] {
+        not_null(writers, "the list of writers");
+        std::vector<gguf::Writer*> parts;
+        for (llama_gguf_writer* each : std::span(writers, n_writers)) parts.push_back(&live(each).writer);
+        gguf::Writer::finish_parts(parts);
+    });
+}

@@ -23,7 +23,7 @@ Type weight_type(llama_type type) {
 }
 
 std::optional<Type> optional_type(llama_type type) {
-    return type == LLAMA_TYPE_COUNT ? std::nullopt : std::optional(weight_type(type));
+    return type == LLAMA_TYPE_DEFAULT ? std::nullopt : std::optional(weight_type(type));
 }
 
 template <size_t size>
@@ -104,7 +104,8 @@ auto with_plan(const char* path, const llama_model_quantize_params* params, auto
 } // namespace
 
 const char* llama_mix_name(llama_ftype ftype) {
-    return guard_pointer([&] { return mix_for(id_of(ftype)).name; });
+    const Mix* mix = find_mix(id_of(ftype));
+    return mix ? mix->name : nullptr;
 }
 
 bool llama_mix_needs_imatrix(llama_ftype ftype) {
@@ -114,8 +115,8 @@ bool llama_mix_needs_imatrix(llama_ftype ftype) {
 llama_model_quantize_params llama_model_quantize_default_params(void) {
     llama_model_quantize_params params{};
     params.ftype = LLAMA_FTYPE_MOSTLY_Q5_1;
-    params.output_tensor_type = LLAMA_TYPE_COUNT;
-    params.token_embedding_type = LLAMA_TYPE_COUNT;
+    params.output_tensor_type = LLAMA_TYPE_DEFAULT;
+    params.token_embedding_type = LLAMA_TYPE_DEFAULT;
     params.quantize_output_tensor = true;
     return params;
 }

@@ -1,6 +1,8 @@
 #include "gguf/split.h"
 
+#include <cerrno>
 #include <cstdio>
+#include <system_error>
 #include <vector>
 
 #include "base/error.h"
@@ -43,6 +45,9 @@ Place require_first(const File& file, const std::string& path) {
 File read_part(const std::string& path, int part, int n_parts) try {
     return File::read(path);
 } catch (const Error& error) {
+    if (std::string_view(error.what()).ends_with(std::generic_category().message(EMFILE))) {
+        fail(error.status(), error.what(), open_file_advice);
+    }
     if (error.status() != Status::not_found) throw;
     fail(Status::not_found, "part ", part + 1, " of ", n_parts, " of the model is missing: ", error.what());
 }

@@ -10,6 +10,10 @@
 
 namespace llama::gguf {
 
+// Follows the system's words for having too many files open.
+inline constexpr char open_file_advice[] =
+    " (every part of a split model is open at once: raise the limit with `ulimit -n`, or use fewer parts)";
+
 // Such as "prefix-00001-of-00003.gguf" for part 0 of 3.
 std::string part_path(std::string_view prefix, int part, int n_parts);
 // Empty unless the path is that part's.

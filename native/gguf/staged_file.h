@@ -7,7 +7,8 @@
 
 namespace llama::gguf {
 
-// A new file that appears under its name whole, or not at all.
+// A new file that appears under its name whole, or not at all. It takes the permissions of a file that it replaces,
+// and refuses to replace a read-only one. A link is replaced itself, because others may share what it points to.
 class StagedFile {
 public:
     explicit StagedFile(std::string path);
@@ -18,9 +19,12 @@ public:
     // If any of these fails, what was written is discarded and later calls are refused.
     void append(std::span<const std::byte> bytes);
     void flush(); // to the disk
-    void commit();
+    // The first file stands for the set: while others are being replaced, nothing has its name.
+    static void commit(std::span<StagedFile* const> files);
 
 private:
+    void seal();
+    void publish();
     void require_open() const;
     [[noreturn]] void abandon(int error_code);
     void discard() noexcept;

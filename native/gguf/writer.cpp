@@ -1,6 +1,7 @@
 #include "gguf/writer.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "gguf/format.h"
@@ -90,9 +91,16 @@ void Writer::write(std::span<const std::byte> bytes) {
     }
 }
 
-void Writer::finish() {
-    if (missing_ > 0) fail(Status::invalid_argument, "the tensors still lack ", missing_, " bytes");
-    file_.commit();
+void Writer::finish() { finish_parts(std::array{this}); }
+
+void Writer::finish_parts(std::span<Writer* const> parts) {
+    if (parts.empty()) fail(Status::invalid_argument, "there are no parts to finish");
+    std::vector<StagedFile*> files;
+    for (Writer* part : parts) {
+        if (part->missing_ > 0) fail(Status::invalid_argument, "the tensors still lack ", part->missing_, " bytes");
+        files.push_back(&part->file_);
+    }
+    StagedFile::commit(files);
 }
 
 void Writer::pad(size_t unpadded_size) {

@@ -21,6 +21,8 @@ public:
     void flush() { file_.flush(); }
     // Puts the file under its name.
     void finish();
+    // The same for the parts of a split model, given in order.
+    static void finish_parts(std::span<Writer* const> parts);
 
 private:
     void pad(size_t unpadded_size);

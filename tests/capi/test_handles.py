@@ -8,7 +8,9 @@ import pytest
 from capi.binding import PROTOTYPES, c, refused, succeeds, types
 from capi.session import Session, fresh_logits, load_model, new_context
 
-HANDLE = re.compile(r"(?:const )?(?:struct )?llama_(model|vocab|context|sampler|gguf_writer|gguf|layout|memory_t) ")
+HANDLE = re.compile(
+    r"(?:const )?(?:struct )?llama_(model|vocab|context|sampler|gguf_writer|gguf|layout|memory_t) (?!\*\*)"
+)
 CALLS = {
     name.removeprefix("llama_"): found[1] for _, name, parameters in PROTOTYPES if (found := HANDLE.match(parameters))
 }

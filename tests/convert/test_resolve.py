@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gguf
@@ -9,6 +10,8 @@ import pytest
 import llama
 from llama.convert import cache as cache_module
 from llama.convert import convert, resolve_model
+from llama.convert.quants import preferred
+from llama.convert.resolve import own_files, resolve_unquantized
 from llama.convert.source import parse_source
 from support.checkpoints import write_checkpoint
 
@@ -281,3 +284,43 @@ def test_offline_an_absent_quant_blames_the_network(hub):
 def test_a_published_checkpoint():
     path = resolve_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     assert embedding_type(path) == "Q8_0"
+
+
+@pytest.mark.parametrize("dtype", ["BF16", "F16"])
+def test_a_checkpoints_unquantized_weights_are_kept_beside_its_default(hub, dtype):
+    write_checkpoint(hub.add("org/repo"), dtype=dtype)
+    default, exact = resolve_model("org/repo"), resolve_unquantized("org/repo")
+    assert (embedding_type(default), embedding_type(exact)) == ("Q8_0", dtype)
+    hub.requests.clear()
+    assert (resolve_model("org/repo"), resolve_unquantized("org/repo")) == (default, exact)
+    assert resolve_unquantized("org/repo:Q8_0") == default
+    assert "config.json" in [file.name for file in own_files("org/repo")]
+    assert hub.requests == []
+
+
+def test_unquantized_files_come_first_and_their_lack_is_told(hub, caplog):
+    hub.add("org/both", "m-Q4_K_M.gguf", "m-F16.gguf")
+    hub.add("org/small", "m-Q4_K_M.gguf")
+    assert resolve_unquantized("org/both").name == "m-F16.gguf"
+    assert "no unquantized" not in caplog.text
+    assert resolve_unquantized("org/small").name == "m-Q4_K_M.gguf"
+    assert "no unquantized" in caplog.text
+
+
+def test_nvfp4_is_the_last_choice():
+    assert preferred(["m-NVFP4.gguf", "m-IQ1_S.gguf"]) == ["m-IQ1_S.gguf"]
+
+
+def test_waiting_for_the_cache_is_announced(tmp_path, monkeypatch):
+    waiting = threading.Event()
+    monkeypatch.setattr(cache_module, "announce", lambda _: waiting.set())
+
+    def take():
+        with cache_module._locked(tmp_path, "F16", progress=True):
+            pass
+
+    with cache_module._locked(tmp_path, "F16", progress=True):
+        assert not waiting.is_set()
+        (other := threading.Thread(target=take)).start()
+        assert waiting.wait(10)
+    other.join()

@@ -22,6 +22,14 @@ def python(script, *arguments):
     return subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=False)
 
 
+def has_unnamed_files(folder):
+    try:
+        os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY))
+    except (AttributeError, OSError):
+        return False
+    return True
+
+
 def test_rows_land_in_order_whatever_the_threads(tmp_path):
     source = write_tiny_model(tmp_path / "wide.gguf", n_layer=1, n_ff=4400)  # several slices to a tensor
     outputs = [llama.quantize(source, tmp_path / f"{n}.gguf", "Q8_0", n_threads=n).path for n in (1, 3)]
@@ -125,10 +133,10 @@ def test_a_bad_weight_is_named_and_the_old_output_stays(out, tmp_path, name, val
         tensors[name][0].view(np.float32).flat[-1] = value
 
     source = write_tiny_model(tmp_path / "bad.gguf", weight_type="F32", edit=spoil)
-    out.write_text("old")
+    out.write_text("GGUF, old")
     with pytest.raises((llama.ModelFormatError, ValueError), match=message):
         llama.quantize(source, out, mix)
-    assert [path.read_text() for path in out.parent.iterdir()] == ["old"]
+    assert [path.read_text() for path in out.parent.iterdir()] == ["GGUF, old"]
 
 
 @pytest.mark.parametrize("link", [None, os.symlink, os.link])
@@ -159,7 +167,8 @@ from llama._native.quantize import Recipe
 signal.signal(signal.SIGINT, signal.default_int_handler)
 Recipe("Q8_0").run(*sys.argv[1:], lambda share: share > 0.5 and os.kill(os.getpid(), {int(number)}))"""
     assert python(script, dense, out).returncode == -number
-    assert not list(out.parent.glob("*.gguf"))
+    # Only where files can have no name does a kill leave no partial one.
+    assert not list(out.parent.glob("*" if number == signal.SIGINT or has_unnamed_files(out.parent) else "*.gguf"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -225,3 +234,28 @@ def test_the_command(dense, out):
     assert np.isfinite(logits_of(out)).all()
     with pytest.raises(ValueError, match="PATTERN=TYPE"):
         run(command, "--tensor-type", "attn_q", dense, out, "q4_0")
+
+
+def test_a_stated_role_needs_the_stated_shape(out, tmp_path):
+    name = "blk.0.attn_q.weight"
+    source = write_hollow_model(tmp_path / "odd.gguf", n_layer=1, extra={name: (1000, 1, 1, 256)})
+    imatrix = write_imatrix(tmp_path / "imatrix.gguf", {name: np.ones((1, 256))})
+    types = llama.quantize(source, out, "Q4_K_S", imatrix=imatrix).tensor_types
+    assert (types[name], types["blk.0.attn_k.weight"]) == ("F16", "Q4_K")
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_leaving_an_output_that_is_not_there_warns(tmp_path, caplog, tied):
+    source = write_hollow_model(tmp_path / "m.gguf", n_layer=1, tied=tied)
+    llama.quantize(source, None, dry_run=True, leave_output=True)
+    assert ("no output.weight to leave" in caplog.text) == tied
+
+
+def test_an_unsupported_checkpoint_gives_way_to_an_unquantized_file(dense, out, tmp_path, caplog):
+    write_checkpoint(folder := tmp_path / "both")
+    (folder / "config.json").write_text('{"model_type": "novel"}')
+    with pytest.raises(llama.UnsupportedModelError):
+        llama.quantize(folder, out, "Q8_0")
+    (folder / "m-F16.gguf").write_bytes(dense.read_bytes())
+    assert llama.quantize(folder, out, "Q8_0").tensor_types.keys() == tensors_of(dense).keys()
+    assert "using the F16 GGUF file" in caplog.text

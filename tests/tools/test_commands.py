@@ -10,6 +10,8 @@ import pytest
 from llama.tools.imatrix import collect_statistics
 from llama.tools.imatrix_file import read_statistics
 from llama.tools.perplexity import measure_quality
+from llama.tools.split import split
+from support.checkpoints import write_checkpoint
 from support.tiny_models import write_tiny_model
 
 COMMAND = [sys.executable, "-m", "llama"]
@@ -127,3 +129,26 @@ def test_ctrl_c(slow_path, tmp_path, command):
     assert (process.returncode, out, err.strip()) == (130, b"", b"")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["long.txt", "out"]
     assert (tmp_path / "out").read_text() == "earlier"
+
+
+def test_no_file_of_the_model_is_an_output(tiny_path, text_path, tmp_path):
+    write_checkpoint(folder := tmp_path / "checkpoint")
+    first, *_, last = split(tiny_path, tmp_path / "m", max_tensors=8)
+    for model, victim in [
+        (first, last),
+        (folder, folder / "config.json"),
+        (f"{folder}:F16", folder / "model.safetensors"),
+    ]:
+        assert "also an input" in complaint("imatrix", "-m", model, "-f", text_path, "-o", victim)
+    (plot := tmp_path / "kl.png").symlink_to(last)
+    assert "also an input" in complaint("perplexity", "-m", first, "--base", tiny_path, "-f", text_path, "--plot", plot)
+
+
+def test_a_base_is_unquantized_or_says_so(tiny_path, quantized, text, tmp_path, caplog):
+    (tmp_path / "m-F16.gguf").symlink_to(tiny_path)
+    (tmp_path / "m-Q4_0.gguf").symlink_to(quantized[1])
+    report = measure_quality(tmp_path, text, base=tmp_path, n_ctx=16, n_chunks=1)
+    assert (report.base.path.name, report.models[0].path.name) == ("m-F16.gguf", "m-Q4_0.gguf")
+    assert "is quantized" not in caplog.text
+    measure_quality(tiny_path, text, base=quantized[0], n_ctx=16, n_chunks=1)
+    assert "is quantized" in caplog.text

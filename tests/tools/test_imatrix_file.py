@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llama
+import llama.gguf
 from llama.tools.imatrix_file import InputSums, Statistics, read_imatrix, read_statistics, write_statistics
 
 FIXTURE = Path(__file__).with_name("small.imatrix")
@@ -148,3 +149,10 @@ def test_a_damaged_file_is_refused_or_usable(tmp_path_factory, old, place, patch
         for values in read_statistics(path).imatrix().importance.values():
             assert values.ndim == 2
             assert (np.isfinite(values) & (values >= 0)).all()
+
+
+def test_a_count_with_no_dimensions(tmp_path):
+    metadata = {"general.type": "imatrix", "imatrix.chunk_count": 1, "imatrix.chunk_size": 8}
+    tensors = {"x.in_sum2": np.full(4, 6, np.float32), "x.counts": np.array(2, np.float32)}
+    llama.gguf.write(tmp_path / "m.gguf", metadata, tensors)
+    assert read_imatrix(tmp_path / "m.gguf").importance["x"].tolist() == [[3, 3, 3, 3]]

@@ -105,9 +105,14 @@ bool Mix::needs_importance() const {
     return llama::needs_importance(base) || std::ranges::any_of(rules, llama::needs_importance, &Rule::type);
 }
 
-const Mix& mix_for(uint32_t file_type) {
+const Mix* find_mix(uint32_t file_type) {
     const Mix* mix = std::ranges::find(mixes, file_type, &Mix::file_type);
-    if (mix == std::end(mixes)) fail(Status::invalid_argument, "there is no mix with the file type ", file_type);
+    return mix == std::end(mixes) ? nullptr : mix;
+}
+
+const Mix& mix_for(uint32_t file_type) {
+    const Mix* mix = find_mix(file_type);
+    if (!mix) fail(Status::invalid_argument, "there is no mix with the file type ", file_type);
     return *mix;
 }
 

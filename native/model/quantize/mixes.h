@@ -39,6 +39,7 @@ struct Mix {
 };
 
 const Mix& mix_for(uint32_t file_type);
+const Mix* find_mix(uint32_t file_type); // Null if there is none.
 
 // Whether a model is useless with matrices of this type that were made without an importance matrix.
 bool needs_importance(Type type);

@@ -58,11 +58,16 @@ QuantRole guess_role(const gguf::TensorInfo& tensor) {
     return other;
 }
 
-// Empty for a model that cannot be run here, which can be quantized all the same.
-std::map<std::string, QuantRole> stated_roles(const gguf::Metadata& metadata) {
+// Empty for a model that cannot be run here, which can be quantized all the same. A tensor of another shape than
+// its architecture states is left out, as its name alone does not make it a matrix.
+std::map<std::string, QuantRole> stated_roles(const gguf::File& model) {
     std::map<std::string, QuantRole> roles;
     try {
-        for (const TensorSpec& spec : layout_of(metadata)) roles.emplace(spec.name, spec.quant_role);
+        for (const TensorSpec& spec : layout_of(model.metadata)) {
+            const gguf::TensorInfo* tensor = model.find_tensor(spec.name);
+            const std::array<int64_t, 4> shape{spec.shape[0], spec.shape[1], spec.shape[2], 1};
+            if (tensor && tensor->shape == shape) roles.emplace(spec.name, spec.quant_role);
+        }
     } catch (const Error& error) {
         if (error.status() != Status::unsupported && error.status() != Status::bad_format) throw;
     }
@@ -93,7 +98,7 @@ std::vector<Placement> place_tensors(const gguf::File& model, bool calibrated) {
     const Placement common{.n_experts = count("expert_count"),
                            .heads_per_key = key_heads > 0 ? count("attention.head_count") / key_heads : 1,
                            .calibrated = calibrated};
-    const auto stated = stated_roles(model.metadata);
+    const auto stated = stated_roles(model);
     const bool tied = !model.find_tensor("output.weight");
 
     std::vector<Placement> placements;

@@ -111,6 +111,7 @@ gguf::Metadata output_metadata(const gguf::Metadata& input, const QuantizeOption
 
 QuantizePlan::QuantizePlan(const gguf::File& model, const QuantizeOptions& options)
     : calibrated(!options.importance.empty()) {
+    no_output_to_leave = options.mix && !options.quantize_output && !model.find_tensor(output_name);
     if (model.tensors().empty()) fail(Status::bad_format, "there are no weights in it");
     const std::vector<Placement> placements = place_tensors(model, calibrated);
     check_importance(model, options.importance);
@@ -143,6 +144,10 @@ std::optional<std::string> QuantizePlan::objection() const {
 }
 
 void QuantizePlan::warn_of_compromises() const {
+    if (no_output_to_leave) {
+        log(LogLevel::warning, "there is no output.weight to leave as it is: a model that uses its embedding table for",
+            " output needs a type for that table instead");
+    }
     std::map<std::pair<Type, Type>, int> fallbacks;
     for (const Step& step : steps) {
         if (step.type != step.wanted) ++fallbacks[{step.wanted, step.type}];

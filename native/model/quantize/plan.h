@@ -51,6 +51,7 @@ struct QuantizePlan {
     gguf::File header;       // of the output, as one file
     std::vector<Step> steps; // one for each tensor
     bool calibrated;
+    bool no_output_to_leave = false; // though that was asked for
 };
 
 } // namespace llama

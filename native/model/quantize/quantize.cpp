@@ -6,7 +6,6 @@
 #include <deque>
 #include <exception>
 #include <filesystem>
-#include <ranges>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -172,9 +171,13 @@ void quantize(const gguf::File& model, const QuantizePlan& plan, const std::stri
     Pipeline pipeline(plan, run);
     for (size_t i = 0; i < writers.size(); ++i) pipeline.write(shares[i], writers[i]);
     for (const gguf::File::Part& part : model.parts()) part.mapping->require_unchanged();
-    for (gguf::Writer& writer : writers) writer.flush();
+    std::vector<gguf::Writer*> parts;
+    for (gguf::Writer& writer : writers) {
+        writer.flush();
+        parts.push_back(&writer);
+    }
     run.progress(1);
-    for (gguf::Writer& writer : writers | std::views::reverse) writer.finish(); // the first part stands for the whole
+    gguf::Writer::finish_parts(parts);
 }
 
 } // namespace llama

@@ -9,22 +9,18 @@
 #include <vector>
 
 #include "quant/codebooks.h"
+#include "quant/encode/lanes.h"
 
 namespace llama::codebook {
 
 // A lane is one of the scales being tried.
-inline constexpr int lanes = 4;
-using Floats = float __attribute__((vector_size(4 * lanes)));
-using Ints = int32_t __attribute__((vector_size(4 * lanes)));
+using encode::Floats, encode::Ints, encode::max, encode::min, encode::n_lanes;
 
 inline constexpr Floats no_fit = Floats{} + std::numeric_limits<float>::max();
 
-inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
-inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
-
 inline int least_lane(Floats values) {
     int least = 0;
-    for (int lane = 1; lane < lanes; ++lane) least = values[lane] < values[least] ? lane : least;
+    for (int lane = 1; lane < n_lanes; ++lane) least = values[lane] < values[least] ? lane : least;
     return least;
 }
 
@@ -90,7 +86,7 @@ public:
         }
 
         Ints numbers{};
-        for (int lane = 0; lane < lanes; ++lane) numbers[lane] = numbers_[best_head[lane]][best_tail[lane]];
+        for (int lane = 0; lane < n_lanes; ++lane) numbers[lane] = numbers_[best_head[lane]][best_tail[lane]];
         return numbers;
     }
 
@@ -143,7 +139,7 @@ private:
     static int likeliest(const Floats (&costs)[n_quarters]) {
         Floats least = no_fit;
         for (int q = 0; q < n_quarters; ++q) least = min(tagged(costs[q], q), least);
-        return tag_of(least)[lanes / 2];
+        return tag_of(least)[n_lanes / 2];
     }
 
     // A bit for each quarter that is under the limit at some scale.

@@ -89,11 +89,6 @@ void encode_codebook(const float* values, const float* importance, std::byte* ou
     codebook_encoder_for(type)(values, importance, out, count);
 }
 
-template <Type type>
-Encoder checked_codebook_encoder() {
-    return codebook_encoder_for(type) ? encode_codebook<type> : nullptr;
-}
-
 } // namespace
 
 Encoder encoder_for(Type type) {
@@ -119,13 +114,13 @@ Encoder encoder_for(Type type) {
     case mxfp4: return encode_levels<mxfp4, encode::MXFP4>;
     case nvfp4: return encode_levels<nvfp4, encode::NVFP4>;
     case q1_0: return encode_levels<q1_0, encode::Q1_0>;
-    case iq1_s: return checked_codebook_encoder<iq1_s>();
-    case iq1_m: return checked_codebook_encoder<iq1_m>();
-    case iq2_xxs: return checked_codebook_encoder<iq2_xxs>();
-    case iq2_xs: return checked_codebook_encoder<iq2_xs>();
-    case iq2_s: return checked_codebook_encoder<iq2_s>();
-    case iq3_xxs: return checked_codebook_encoder<iq3_xxs>();
-    case iq3_s: return checked_codebook_encoder<iq3_s>();
+    case iq1_s: return encode_codebook<iq1_s>;
+    case iq1_m: return encode_codebook<iq1_m>;
+    case iq2_xxs: return encode_codebook<iq2_xxs>;
+    case iq2_xs: return encode_codebook<iq2_xs>;
+    case iq2_s: return encode_codebook<iq2_s>;
+    case iq3_xxs: return encode_codebook<iq3_xxs>;
+    case iq3_s: return encode_codebook<iq3_s>;
     default: return nullptr;
     }
 }

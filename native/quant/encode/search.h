@@ -4,8 +4,9 @@
 // levels, and also gives the least-squares line through those levels and its error. So the search takes that one step
 // from each of several starts, and a few more from the best. Four groups go at once, one in each lane.
 //
-// Only importance weighs the error. Counting large values for more, or undoing the way that least squares shrinks
-// weights, did not lower a model's KL divergence, and with importance the first raised it.
+// In the types that use this search, which are those without a codebook, only importance weighs the error. Counting
+// large values for more, or undoing the way that least squares shrinks weights, did not lower a model's KL divergence
+// with them, and with importance the first raised it.
 #pragma once
 
 #include <algorithm>
