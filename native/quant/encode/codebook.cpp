@@ -144,7 +144,7 @@ struct Iq3S {
 };
 
 template <class Format>
-void encode(const float* values, const float* importance, std::byte* blocks, size_t count) {
+void encode_blocks(const float* values, const float* importance, std::byte* blocks, size_t count) {
     static const Index<Format::book.width> index(Format::book);
     for (size_t start = 0; start < count; start += block_size) {
         BlockFitter<Format> fitter(index, values + start, importance ? importance + start : nullptr);
@@ -161,13 +161,13 @@ namespace llama {
 Encoder codebook_encoder_for(Type type) {
     using namespace codebook;
     switch (type) {
-    case Type::iq1_s: return encode<Iq1S>;
-    case Type::iq1_m: return encode<Iq1M>;
-    case Type::iq2_xxs: return encode<Iq2Xxs>;
-    case Type::iq2_xs: return encode<Iq2Xs>;
-    case Type::iq2_s: return encode<Iq2S>;
-    case Type::iq3_xxs: return encode<Iq3Xxs>;
-    case Type::iq3_s: return encode<Iq3S>;
+    case Type::iq1_s: return encode_blocks<Iq1S>;
+    case Type::iq1_m: return encode_blocks<Iq1M>;
+    case Type::iq2_xxs: return encode_blocks<Iq2Xxs>;
+    case Type::iq2_xs: return encode_blocks<Iq2Xs>;
+    case Type::iq2_s: return encode_blocks<Iq2S>;
+    case Type::iq3_xxs: return encode_blocks<Iq3Xxs>;
+    case Type::iq3_s: return encode_blocks<Iq3S>;
     default: return nullptr;
     }
 }
