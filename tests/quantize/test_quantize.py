@@ -11,6 +11,7 @@ import pytest
 import llama
 import llama.gguf
 from convert.test_commands import run
+from llama.cli.parsing import UsageError
 from llama.cli.quantize import quantize as command
 from llama.convert import convert
 from quantize.models import logits_of, random_importance, tensors_of, write_hollow_model, write_imatrix
@@ -232,7 +233,7 @@ def test_the_command(dense, out):
     assert types == plan["tensor_types"]
     assert [types[f"{name}.weight"] for name in ("blk.0.attn_q", "blk.0.attn_k", "output")] == ["Q8_0", "Q5_0", "F16"]
     assert np.isfinite(logits_of(out)).all()
-    with pytest.raises(ValueError, match="PATTERN=TYPE"):
+    with pytest.raises(UsageError, match="PATTERN=TYPE"):
         run(command, "--tensor-type", "attn_q", dense, out, "q4_0")
 
 

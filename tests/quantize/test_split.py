@@ -12,6 +12,7 @@ import llama
 import llama.gguf
 from convert.test_commands import run
 from llama.cli.inspect import inspect
+from llama.cli.parsing import UsageError
 from llama.cli.split import split as command
 from llama.tools.split import merge, split
 from quantize.models import logits_of, tensors_of
@@ -41,7 +42,7 @@ def test_parts_follow_the_convention_and_give_the_same_bits(dense, parts):
 @given(
     sizes=st.lists(st.integers(0, 100), min_size=1, max_size=12),
     alignment=st.sampled_from([8, 32, 128]),
-    max_bytes=st.integers(600, 2000),
+    max_bytes=st.integers(700, 2000),  # The largest tensor must fit.
     max_tensors=st.none() | st.integers(1, 5),
     metadata_first=st.booleans(),
 )
@@ -147,5 +148,5 @@ def test_the_command(dense, out):
     assert run(command, dense, out, "--split-max-size", "500kB").count("\n") == len(plan)
     run(command, "--merge", plan[0]["path"], out)
     assert out.read_bytes() == dense.read_bytes()
-    with pytest.raises(ValueError, match="a number and a unit"):
+    with pytest.raises(UsageError, match="a number and a unit"):
         run(command, dense, out, "--max-size", "big")
