@@ -31,7 +31,7 @@ def check_can_plot(path: str | os.PathLike[str]) -> None:
     try:
         import matplotlib.figure  # noqa: F401
     except ImportError as error:
-        raise LlamaError("plotting needs matplotlib: pip install 'llama-engine[plot]'") from error
+        raise LlamaError("plotting needs matplotlib: pip install matplotlib") from error
 
 
 def plot_quality(report: Report, path: str | os.PathLike[str]) -> None:

@@ -79,7 +79,7 @@ def test_a_plot_that_cannot_be_made_is_refused_at_once(tiny_path, text_path, tmp
     assert "cannot write" in complaint(*arguments, tmp_path / "absent" / "kl.png", "--base", tiny_path)
     (tmp_path / "matplotlib.py").write_text("raise ImportError")
     without = os.environ | {"PYTHONPATH": str(tmp_path)}
-    assert "llama-engine[plot]" in complaint(*arguments, tmp_path / "kl.png", "--base", tiny_path, env=without)
+    assert "pip install matplotlib" in complaint(*arguments, tmp_path / "kl.png", "--base", tiny_path, env=without)
 
 
 def test_imatrix_then_adding_to_it_then_merging(tiny, tiny_path, text, text_path, tmp_path):
