@@ -676,7 +676,15 @@ typedef struct llama_model_quantize_params {
     const int32_t *prune_layers;                            /* Not supported: it must be empty. */
     llama_progress_callback progress_callback;
     void *progress_callback_user_data;
-    uint64_t reserved[23];
+    /* Chunks of text, one after another, in place of an importance matrix. The model reads each from an empty
+     * context, and its weights are rounded so that their errors cancel on such input. Tensors may change order. */
+    const llama_token *calibration_tokens;
+    int32_t n_calibration_chunks;
+    int32_t calibration_chunk_size;
+    /* In bytes. Unless it is 0, it replaces ftype: each tensor's effect is measured on two or more chunks, and those
+     * that are given no type get the ones that lose least within this size. */
+    uint64_t max_file_size;
+    uint64_t reserved[20];
 } llama_model_quantize_params;
 
 LLAMA_API struct llama_model_quantize_params llama_model_quantize_default_params(void);
@@ -684,8 +692,8 @@ LLAMA_API struct llama_model_quantize_params llama_model_quantize_default_params
  * may not be the input. */
 LLAMA_API uint32_t llama_model_quantize(const char *fname_inp, const char *fname_out,
                                         const llama_model_quantize_params *params);
-/* The header that llama_model_quantize would write as one file, to pass to llama_gguf_free. It reads no weights, and
- * needs no importance matrix even for the types that do. */
+/* The header that llama_model_quantize would write as one file, to pass to llama_gguf_free. It needs no importance
+ * matrix even for the types that do, and reads no weights unless max_file_size is set. */
 LLAMA_API struct llama_gguf *llama_model_quantize_plan(const char *fname_inp,
                                                        const llama_model_quantize_params *params);
 

@@ -455,6 +455,10 @@ cdef extern from "llama.h" nogil:
         const int32_t *prune_layers
         llama_progress_callback progress_callback
         void *progress_callback_user_data
+        const llama_token *calibration_tokens
+        int32_t n_calibration_chunks
+        int32_t calibration_chunk_size
+        uint64_t max_file_size
 
     llama_model_quantize_params llama_model_quantize_default_params()
     uint32_t llama_model_quantize(const char *fname_inp, const char *fname_out,

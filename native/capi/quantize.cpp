@@ -51,6 +51,7 @@ QuantizeOptions options_of(const llama_model_quantize_params* given) {
     const llama_model_quantize_params& params = *not_null(given, "params");
     check_reserved(params);
     if (params.prune_layers && params.prune_layers[0] != -1) fail(Status::unsupported, "prune_layers is not supported");
+    if (params.calibration_tokens || params.max_file_size) fail(Status::unsupported, "this build cannot calibrate");
 
     QuantizeOptions options;
     options.mix = params.only_copy ? nullptr : &mix_for(id_of(params.ftype));

@@ -6,9 +6,7 @@ core_sources += files(
   'decoder.cpp',
   'hyperparameters.cpp',
   'model.cpp',
-  'quantize/mixes.cpp',
-  'quantize/placement.cpp',
-  'quantize/plan.cpp',
-  'quantize/quantize.cpp',
   'weight_source.cpp',
 )
+
+subdir('quantize')

@@ -53,7 +53,7 @@ def test_what_cannot_be_honoured_is_refused(dense, out):
     with fails(c.STATUS_UNSUPPORTED, "prune_layers"):
         assert quantize(dense, out, prune_layers=(ctypes.c_int32 * 2)(1, -1))
     with fails(c.STATUS_UNSUPPORTED, "reserved"):
-        assert quantize(dense, out, reserved=(ctypes.c_uint64 * 23)(1))
+        assert quantize(dense, out, reserved=(ctypes.c_uint64 * 20)(1))
     with refused("no mix"):
         assert quantize(dense, out, ftype=c.FTYPE_GUESSED)
     with refused("only_copy"):

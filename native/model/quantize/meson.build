@@ -1,0 +1,1 @@
+core_sources += files('mixes.cpp', 'placement.cpp', 'plan.cpp', 'quantize.cpp')
