@@ -26,7 +26,7 @@ def reference_for(model):
 
     def make(folder):
         folder.mkdir()
-        run_transformers("text", REPOSITORIES[model], text, WINDOWS, WINDOW_LENGTH, folder)
+        run_transformers(REPOSITORIES[model], text, WINDOWS, WINDOW_LENGTH, folder)
 
     return cached(f"{model}-reference-{digest(text.read_bytes(), WINDOWS, WINDOW_LENGTH)}", make)
 
