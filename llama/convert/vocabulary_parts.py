@@ -4,7 +4,7 @@ import enum
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from llama.convert.files import quote, read_json_object
 from llama.errors import ModelFormatError
@@ -13,6 +13,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 STORED_SPACE = "▁"
+FIRST_TEXT, SECOND_TEXT = -1, -2  # in the place of a token, in a template
 SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell one, but UTF-8 cannot
 
 
@@ -34,6 +35,14 @@ class Token:
     score: float = 0.0
     lstrip: bool = False
     rstrip: bool = False
+    normalized: bool = False  # its name is looked for after normalizing
+
+
+class Slot(NamedTuple):
+    """One place in the input that a post-processor makes."""
+
+    token: int
+    type: int = 0
 
 
 @dataclass
@@ -42,12 +51,16 @@ class Vocabulary:
     model: str  # as in tokenizer.ggml.model
     pre: str = "default"
     merges: list[str] | None = None
+    normalizer: list[str] = field(default_factory=list)  # the steps of native/text/normalizer.cpp
+    options: dict[str, object] = field(default_factory=dict)  # keys of this model alone, less "tokenizer."
     add_space_prefix: bool = False
     prepend_scheme: str | None = None
     add_bos: bool = False
     add_eos: bool = False
+    add_sep: bool = False
+    pair: list[Slot] = field(default_factory=list)
     roles: dict[str, int] = field(default_factory=dict)  # "bos", "eos", ...
-    fixed_roles: frozenset[str] = frozenset()  # those that the post-processor fills, whatever the settings say
+    fixed_roles: frozenset[str] = frozenset()  # those that the tokenizer itself fills, whatever the settings say
     stops: list[int] = field(default_factory=list)  # ids other than EOS that end generation
 
 

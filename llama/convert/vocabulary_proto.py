@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from llama.convert.files import read_small_file
 from llama.convert.vocabulary_parts import STORED_SPACE, Kind, Token, Vocabulary
 from llama.errors import ModelFormatError, UnsupportedModelError
@@ -20,6 +22,7 @@ MODEL_TYPE, SPACE_AS_SUFFIX = 3, 24
 ROLE_FIELDS = {"unk": (40, 0), "bos": (41, 1), "eos": (42, 2), "pad": (43, -1)}  # each with its default
 CHARACTER_MAP, ADD_DUMMY_PREFIX, REMOVE_EXTRA_SPACES, ESCAPE_SPACES = 2, 3, 4, 5
 MODEL_TYPES = {1: "Unigram", 2: "BPE", 3: "word", 4: "character"}
+SCHEMES = {"Unigram": "t5", "BPE": "llama"}
 
 
 def read_tokenizer_model(path: Path) -> Vocabulary:
@@ -32,23 +35,39 @@ def read_tokenizer_model(path: Path) -> Vocabulary:
         if unsupported := _unsupported_options(trainer, normalizer):
             raise UnsupportedModelError(f"{path} needs what is not supported: {', '.join(unsupported)}")
         roles = {role: _get(trainer, *field) for role, field in ROLE_FIELDS.items()}
-        return Vocabulary(
+        vocabulary = Vocabulary(
             dict(enumerate(pieces)),
-            "llama",
+            SCHEMES[_model_type(trainer)],
             add_space_prefix=bool(_get(normalizer, ADD_DUMMY_PREFIX, 1)),
             roles={role: token_id for role, token_id in roles.items() if 0 <= token_id < len(pieces)},
         )
+        if vocabulary.model == "t5":
+            _read_normalizer(normalizer, vocabulary)
     except (ValueError, struct.error) as error:
         raise ModelFormatError(f"{path} is not a SentencePiece model: {error}") from error
+    return vocabulary
+
+
+def _model_type(trainer: Message) -> str:
+    return MODEL_TYPES.get(_get(trainer, MODEL_TYPE, 1), "unknown")
+
+
+def _read_normalizer(normalizer: Message, vocabulary: Vocabulary) -> None:
+    if table := _get(normalizer, CHARACTER_MAP, b""):
+        vocabulary.normalizer.append("character_map")
+        vocabulary.options["ggml.precompiled_charsmap"] = np.frombuffer(table, np.uint8)
+    if trims := bool(_get(normalizer, REMOVE_EXTRA_SPACES, 1)):
+        vocabulary.normalizer.append("trim_spaces")
+    vocabulary.options["ggml.remove_extra_whitespaces"] = trims
 
 
 def _unsupported_options(trainer: Message, normalizer: Message) -> list[str]:
-    model_type = MODEL_TYPES.get(_get(trainer, MODEL_TYPE, 1), "unknown")
+    model_type = _model_type(trainer)
     options = {
-        f"the {model_type} model type": model_type != "BPE",
+        f"the {model_type} model type": model_type not in SCHEMES,
         "treat_whitespace_as_suffix": _get(trainer, SPACE_AS_SUFFIX, 0),
-        "a normalization rule": _get(normalizer, CHARACTER_MAP, b""),
-        "remove_extra_whitespaces": _get(normalizer, REMOVE_EXTRA_SPACES, 1),
+        "a normalization rule with BPE": model_type == "BPE" and _get(normalizer, CHARACTER_MAP, b""),
+        "remove_extra_whitespaces with BPE": model_type == "BPE" and _get(normalizer, REMOVE_EXTRA_SPACES, 1),
         "unescaped white space": not _get(normalizer, ESCAPE_SPACES, 1),
     }
     return [name for name, needed in options.items() if needed]

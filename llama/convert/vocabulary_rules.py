@@ -12,11 +12,22 @@ GPT4 = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2 = GPT4.replace("{1,3}", "")
+QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 TEKKEN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+GPT4O = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+DEEPSEEK3 = (
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+DEEPSEEK3_ASIAN = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
 DEEPSEEK_LETTERS = (
     r"\s?["
     "A-Za-z\u00b5\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-\u0373\u0376"
@@ -46,17 +57,26 @@ PRETOKENIZERS: dict[tuple[tuple[str, ...], bool], str] = {
     ((GPT4,), True): "llama-bpe",
     ((GPT4,), False): "dbrx",
     ((QWEN2,), False): "qwen2",
+    ((QWEN35,), False): "qwen35",
     ((TEKKEN,), True): "tekken",
+    ((GPT4O,), True): "gpt-4o",
+    ((GPT4O,), False): "gpt-4o",
+    ((r"\p{N}{1,3}", DEEPSEEK3_ASIAN, DEEPSEEK3), False): "deepseek-v3",
     ((NEWLINE, r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_ASIAN, NUMBER), False): "deepseek-coder",
     ((NEWLINE, DEEPSEEK_LETTERS, DEEPSEEK_SIGNS, r"\s+$", DEEPSEEK_ASIAN, NUMBER), False): "deepseek-llm",
 }
 
+NFC = {"type": "NFC"}
 ESCAPE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": STORED_SPACE}
 PREPEND_SPACE = {"type": "Prepend", "prepend": STORED_SPACE}
 
 
+def unsupported(what: str, rule: object) -> UnsupportedModelError:
+    return UnsupportedModelError(f"tokenizer.json has an unsupported {what}: {json.dumps(rule, ensure_ascii=False)}")
+
+
 def refuse(what: str, rule: object) -> NoReturn:
-    raise UnsupportedModelError(f"tokenizer.json has an unsupported {what}: {json.dumps(rule, ensure_ascii=False)}")
+    raise unsupported(what, rule)
 
 
 def steps(spec: Json, stage: str, children: str) -> list[Json]:
@@ -78,10 +98,9 @@ def name_pretokenizer(normalizers: list[Json], cuts: list[Json], *, ignore_merge
     name = PRETOKENIZERS.get((patterns, ignore_merges))
     if name is None:
         refuse("pre-tokenizer", {"steps": cuts, "ignore_merges": ignore_merges})
-    # Qwen's GGUF files have always gone without its NFC step, which leaves nearly all typed text as it is.
-    if normalizers and (name, normalizers) != ("qwen2", [{"type": "NFC"}]):
+    if normalizers not in ([], [NFC]):
         refuse("normalizer", normalizers)
-    return name
+    return "olmo" if name == "gpt-2" and normalizers else name
 
 
 def _pattern(cut: Json) -> str | None:
@@ -96,10 +115,24 @@ def _pattern(cut: Json) -> str | None:
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"}:
             return pattern.replace("\r", r"\r").replace("\n", r"\n")
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Removed", "invert": True} if (
-            pattern in (GPT2, GPT4, QWEN2, TEKKEN)  # They match everything, so nothing is removed.
+            pattern in (GPT2, GPT4, GPT4O, QWEN2, QWEN35, TEKKEN)  # They match everything, so nothing is removed.
         ):
             return pattern
     refuse("pre-tokenizer", cut)
+
+
+def unigram_step(normalizer: Json) -> str:
+    """The name of a step in a Unigram tokenizer's normalizer."""
+    match normalizer:
+        case {"type": "Precompiled"}:
+            return "character_map"
+        case {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " " | "▁"}:
+            return "merge_spaces"
+        case {"type": "Strip", "strip_left": False, "strip_right": True}:
+            return "strip_right"
+        case {"type": "NFC"}:
+            return "nfc"
+    refuse("normalizer", normalizer)
 
 
 def space_prefix(normalizers: list[Json], cuts: list[Json], *, tokens_span_words: bool) -> tuple[bool, str | None]:
@@ -115,32 +148,3 @@ def space_prefix(normalizers: list[Json], cuts: list[Json], *, tokens_span_words
             if scheme in ("always", "first", "never") and not (member(cut, "split", True) and tokens_span_words):
                 return (False, None) if scheme == "never" else (True, scheme)
     refuse("pre-tokenizer", cuts)
-
-
-def framing_tokens(spec: Json) -> dict[str, object]:
-    """The ids that the post-processor puts before ("bos") and after ("eos") a text."""
-    match [step for step in steps(spec, "post_processor", "processors") if step.get("type") != "ByteLevel"]:
-        case []:
-            return {}
-        case [{"type": "RobertaProcessing" | "BertProcessing", "cls": [_, bos], "sep": [_, eos]}]:
-            return {"bos": bos, "eos": eos}
-        case [{"type": "TemplateProcessing"} as template]:
-            return _template_tokens(template)
-        case processors:
-            refuse("post-processor", processors)
-
-
-def _template_tokens(template: Json) -> dict[str, object]:
-    specials = member(template, "special_tokens", Json())
-    role = "bos"
-    found = {}
-    for item in objects(template, "single"):
-        if "Sequence" in item and role == "bos":
-            role = "eos"
-            continue
-        name = member(member(item, "SpecialToken", Json()), "id", "")
-        ids = member(member(specials, name, Json()), "ids", list[object]())
-        if len(ids) != 1 or role in found:
-            refuse("post-processor", template["single"])
-        found[role] = ids[0]
-    return found

@@ -13,7 +13,7 @@ namespace {
 
 static_assert(no_token == LLAMA_TOKEN_NULL);
 static_assert(static_cast<int>(VocabType::sentencepiece) == LLAMA_VOCAB_TYPE_SPM);
-static_assert(static_cast<int>(VocabType::byte_bpe) == LLAMA_VOCAB_TYPE_BPE);
+static_assert(static_cast<int>(VocabType::bpe) == LLAMA_VOCAB_TYPE_BPE);
 
 // A caller's array, which may be NULL if it is empty.
 template <class T>
@@ -22,8 +22,8 @@ std::span<T> array_of(T* data, int32_t count, const char* name) {
     return {count ? not_null(data, name) : data, static_cast<size_t>(count)};
 }
 
-std::string_view text_of(const char* text, int32_t length) {
-    const auto bytes = array_of(text, length, "text");
+std::string_view text_of(const char* text, int32_t length, const char* name = "text") {
+    const auto bytes = array_of(text, length, name);
     return {bytes.data(), bytes.size()};
 }
 
@@ -94,6 +94,7 @@ bool llama_vocab_is_control(const llama_vocab* vocab, llama_token token) {
 
 bool llama_vocab_get_add_bos(const llama_vocab* vocab) { return special(vocab, &text::SpecialTokens::add_bos, false); }
 bool llama_vocab_get_add_eos(const llama_vocab* vocab) { return special(vocab, &text::SpecialTokens::add_eos, false); }
+bool llama_vocab_get_add_sep(const llama_vocab* vocab) { return special(vocab, &text::SpecialTokens::add_sep, false); }
 
 llama_token llama_vocab_bos(const llama_vocab* vocab) { return special_token(vocab, &text::SpecialTokens::bos); }
 llama_token llama_vocab_eos(const llama_vocab* vocab) { return special_token(vocab, &text::SpecialTokens::eos); }
@@ -101,6 +102,7 @@ llama_token llama_vocab_eot(const llama_vocab* vocab) { return special_token(voc
 llama_token llama_vocab_sep(const llama_vocab* vocab) { return special_token(vocab, &text::SpecialTokens::sep); }
 llama_token llama_vocab_pad(const llama_vocab* vocab) { return special_token(vocab, &text::SpecialTokens::pad); }
 llama_token llama_vocab_unk(const llama_vocab* vocab) { return special_token(vocab, &text::SpecialTokens::unknown); }
+llama_token llama_vocab_mask(const llama_vocab* vocab) { return special_token(vocab, &text::SpecialTokens::mask); }
 
 llama_token llama_vocab_nl(const llama_vocab* vocab) {
     return guard(no_token, [&] { return live(vocab).vocab.newline(); });
@@ -122,6 +124,17 @@ int32_t llama_tokenize_spans(const llama_vocab* vocab, const char* text, int32_t
             spans.push_back({static_cast<size_t>(span.begin), static_cast<size_t>(span.end)});
         }
         return deliver(live(vocab).vocab.tokenize(text_of(text, text_len), spans, add_special), buffer);
+    });
+}
+
+int32_t llama_tokenize_pair(const llama_vocab* vocab, const char* first, int32_t first_len, const char* second,
+                            int32_t second_len, llama_token* tokens, int32_t* types, int32_t n_tokens_max) {
+    return guard(INT32_MIN, [&] {
+        const auto buffer = array_of(tokens, n_tokens_max, "tokens");
+        const TypedTokens pair =
+            live(vocab).vocab.tokenize_pair(text_of(first, first_len, "first"), text_of(second, second_len, "second"));
+        if (types) deliver(pair.types, std::span(types, buffer.size()));
+        return deliver(pair.tokens, buffer);
     });
 }
 

@@ -1,6 +1,6 @@
 #include "text/byte_bpe.h"
 
-#include "base/error.h"
+#include <functional>
 
 namespace llama::text {
 namespace {
@@ -34,69 +34,23 @@ void spell(uint8_t byte, std::string& out) {
 
 } // namespace
 
-ByteBpe::ByteBpe(const gguf::Metadata& metadata, const TokenTable& table, const PreTokenizer& pretokenizer)
-    : table_(table), pretokenizer_(pretokenizer) {
+ByteBpe::ByteBpe(const gguf::Metadata& metadata, const TokenTable& table, const PreTokenizer& pretokenizer,
+                 bool whole_words)
+    : table_(table), pretokenizer_(pretokenizer), whole_words_(whole_words), merges_(metadata, table) {
     for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
         std::string stored;
         spell(static_cast<uint8_t>(byte), stored);
         byte_tokens_[byte] = table.find(stored);
     }
-    read_merges(metadata);
-}
-
-void ByteBpe::read_merges(const gguf::Metadata& metadata) {
-    constexpr std::string_view key = "tokenizer.ggml.merges";
-    const auto* merges = metadata.texts(key);
-    if (!merges) fail(Status::bad_format, key, " is missing");
-
-    std::vector<Slot> entries;
-    entries.reserve(merges->size());
-    std::string joined;
-    Token merged = no_token;
-    for (uint32_t rank = 0; rank < merges->size(); ++rank) {
-        const std::string_view merge = (*merges)[rank];
-        const auto refuse = [&](const auto&... why) {
-            fail(Status::bad_format, "entry ", rank, " of ", key, ", ", quote(merge), ", ", why...);
-        };
-        const auto token_for = [&](std::string_view text) {
-            const Token token = table_.find(text);
-            if (token == no_token) refuse("needs the token '", text.substr(0, 100), "', which does not exist");
-            return token;
-        };
-
-        const size_t gap = merge.find(' ', 1);
-        if (gap == std::string_view::npos) refuse("is not two tokens with a space between");
-        const std::string_view first = merge.substr(0, gap), second = merge.substr(gap + 1);
-        const Token left = token_for(first), right = token_for(second);
-        joined.assign(first).append(second);
-        // Training numbers tokens in the order of their merges, so this guess saves most cache misses.
-        const bool is_next = merged + 1 < table_.size() && table_.text(merged + 1) == joined;
-        merged = is_next ? merged + 1 : token_for(joined);
-        if (!table_.traits(merged).is_reserved()) entries.push_back({left, right, merged, rank});
-    }
-
-    // A loop of its own lets the misses of many entries overlap.
-    merges_.resize(slots_for(entries.size()));
-    for (const Slot& entry : entries) {
-        Slot& slot = merges_[slot_of(entry.left, entry.right)];
-        if (slot.merged == no_token) slot = entry;
-    }
-}
-
-size_t ByteBpe::slot_of(Token left, Token right) const {
-    for (size_t at = hash_(static_cast<uint64_t>(left) << 32 | static_cast<uint64_t>(right));; ++at) {
-        const Slot& slot = merges_[at &= merges_.size() - 1];
-        if (slot.merged == no_token || (slot.left == left && slot.right == right)) return at;
-    }
 }
 
 void ByteBpe::encode(std::string_view text, bool, Encoding& out) const {
-    pretokenizer_.for_each_word(text,
-                                [&](std::string_view word) { out.add_word(word, [&] { encode_word(word, out); }); });
+    pretokenizer_.for_each_word(
+        text, [&](std::string_view word) { out.add_word(word, text, [&] { encode_word(word, out); }); });
 }
 
 void ByteBpe::encode_word(std::string_view word, Encoding& out) const {
-    if (pretokenizer_.habits.whole_words) {
+    if (whole_words_) {
         out.spelling.clear();
         for (const uint8_t byte : word) spell(byte, out.spelling);
         if (const Token token = table_.find_ordinary(out.spelling); token != no_token)
@@ -108,10 +62,7 @@ void ByteBpe::encode_word(std::string_view word, Encoding& out) const {
         // A byte with no token is left out, as it was from the text that the model was trained on.
         if (byte_tokens_[byte] != no_token) out.merger.add_symbol(byte_tokens_[byte]);
     }
-    out.merger.merge([this](PairMerger::Pair pair) {
-        const Slot& slot = merges_[slot_of(pair.left, pair.right)];
-        return PairMerger::Merge{slot.merged, static_cast<double>(slot.rank)};
-    });
+    out.merger.merge(std::cref(merges_));
     out.merger.for_each_part([&out](Token token, uint32_t, uint32_t) { out.tokens.push_back(token); });
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
-#include <bitset>
+#include <array>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "text/pretokenizer.h"
 #include "text/token_table.h"
+#include "text/trie.h"
+#include "text/unicode.h"
 
 namespace llama::text {
 
@@ -14,32 +16,39 @@ namespace llama::text {
 // those that start together.
 class Markers {
 public:
-    // It bounds the work at each byte of a text.
-    static constexpr size_t max_name_size = 1024;
+    Markers() = default;
+    Markers(const TokenTable& table, const std::vector<Trie::Entry>& names);
 
+    // Appends the markers to `tokens`, and between them calls visit(stretch, is at the start) for any other text. A
+    // reserved token does not match where it would overlap one of the `plain` spans, which are in order and not empty.
+    template <class Visit>
+    void split(std::string_view text, std::span<const Span> plain, std::vector<Token>& tokens, Visit visit) const {
+        for (size_t at = 0; at < text.size();) {
+            const auto [span, marker] = find(text, at, plain);
+            const TokenTraits traits = marker == no_token ? TokenTraits{} : table_->traits(marker);
+
+            std::string_view before = text.substr(at, span.begin - at);
+            if (traits.strips_left) before = before.substr(0, trailing_space(before));
+            if (!before.empty()) visit(before, at == 0);
+            if (marker != no_token) tokens.push_back(marker);
+            at = traits.strips_right ? skip(text, span.end, space) : span.end;
+        }
+    }
+
+private:
     struct Match {
         Span span;
         Token token = no_token;
     };
 
-    Markers() = default;
-    explicit Markers(const TokenTable& table);
-
-    // The first match at or after `from`, or no_token at the end of the text. A reserved token does not match where
-    // it would overlap one of the `plain` spans, which are in order and not empty.
+    // The first match at or after `from`, or no_token at the end of the text.
     Match find(std::string_view text, size_t from, std::span<const Span> plain) const;
+    size_t next_start(std::string_view text, size_t from) const;
 
-private:
-    struct Marker {
-        std::string_view name;
-        Token token;
-        bool reserved;
-    };
-
-    const Marker* longest_prefix(std::string_view text, size_t max_reserved_size) const;
-
-    std::vector<Marker> markers_; // by name
-    std::bitset<256> first_bytes_;
+    const TokenTable* table_ = nullptr;
+    Trie names_;
+    std::string first_bytes_;
+    std::array<bool, 256> is_first_byte_{};
 };
 
 } // namespace llama::text

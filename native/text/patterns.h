@@ -64,6 +64,13 @@ size_t trailed_by(std::string_view text, size_t at) {
     return end == at ? at : Tail(text, end);
 }
 
+// (?:First)(?:Second)
+template <Pattern First, Pattern Second>
+size_t followed_by(std::string_view text, size_t at) {
+    const size_t middle = First(text, at), end = middle == at ? at : Second(text, middle);
+    return end == middle ? at : end;
+}
+
 enum class Case { exact, any };
 
 // 's|'t|'re|'ve|'m|'ll|'d

@@ -58,12 +58,16 @@ constexpr Range deepseek_letters[] = {
 constexpr Range deepseek_signs[] = {{0x21, 0x2F},     {0x3A, 0x7E},     {0x2018, 0x201F},
                                     {0x3000, 0x3002}, {0xFF01, 0xFF0F}, {0xFF1A, 0xFF5E}};
 constexpr Range deepseek_asian[] = {{0x800, 0x9FA5}, {0xAC00, 0xD7FF}};
+constexpr Range deepseek3_asian[] = {{0x3040, 0x30FF}, {0x4E00, 0x9FA5}};
 
-// [\p{P}$+<=>^`|~]
-bool is_any_punctuation(Char c) { return c.is(punctuation) || (c.code < 0x80 && c.is(symbol)); }
 bool is_any_punctuation_but_backtick(Char c) { return is_any_punctuation(c) && c.code != '`'; }
+bool is_ascii_punctuation(Char c) { return c.code < 0x80 && c.is(punctuation | symbol); }
+bool is_ascii_letter(Char c) { return c.code < 0x80 && c.is(letter); }
+// [^\r\n\p{L}\p{P}\p{S}]
+bool may_lead_deepseek3_word(Char c) { return !c.is(letter | punctuation | symbol) && !is_newline(c); }
 
 constexpr Pattern letters = run<is<letter>>;
+constexpr Pattern letters_and_marks = run<is<letter | mark>>;
 constexpr Pattern signs = led_by<is_blank, run<is_sign>>;
 constexpr Pattern cased_word =
     first_of<led_by<may_lead_word, capitals_then_lower>, led_by<may_lead_word, run<is<upper | either_case>>>>;
@@ -78,8 +82,19 @@ constexpr Rule gpt4_words =
     find<first_of<contraction<Case::any>, led_by<may_lead_word, letters>, repeat<is<number>, 1, MostDigits>,
                   trailed_by<signs, run<is_newline>>, line_ends, spaces>>;
 
-constexpr Rule tekken_words =
-    find<first_of<cased_word, repeat<is<number>, 1>, trailed_by<signs, run<is_newline_or_slash>>, line_ends, spaces>>;
+// As Qwen2's, but marks count as letters.
+constexpr Rule qwen35_words = find<
+    first_of<contraction<Case::any>, led_by<may_lead_word, letters_and_marks>, repeat<is<number>, 1>,
+             trailed_by<led_by<is_blank, run<is<other | punctuation | symbol>>>, run<is_newline>>, line_ends, spaces>>;
+
+template <Pattern Word, int MostDigits>
+constexpr Rule cased_words = find<
+    first_of<Word, repeat<is<number>, 1, MostDigits>, trailed_by<signs, run<is_newline_or_slash>>, line_ends, spaces>>;
+
+constexpr Rule deepseek3_words =
+    find<first_of<followed_by<repeat<is_ascii_punctuation, 1>, run<is_ascii_letter>>,
+                  led_by<may_lead_deepseek3_word, letters_and_marks>,
+                  trailed_by<led_by<is_blank, run<is<punctuation | symbol>>>, run<is_newline>>, line_ends, spaces>>;
 
 template <CharTest Test>
 constexpr Rule each = find<repeat<Test, 1>>;
@@ -92,12 +107,17 @@ constexpr Rule digit_triples = find<repeat<is_digit, 3>>;
 constexpr PreTokenizer pretokenizers[] = {
     {"default", {runs<is_any_punctuation_but_backtick>, gpt2_words, runs<is<number>>, digit_triples}},
     {"gpt-2", {gpt2_words}},
+    {"olmo", {gpt2_words}, {.normalizer = "nfc"}},
     {"smollm", {each<is<number>>, gpt2_words}},
     {"falcon", {runs<is_any_punctuation>, gpt2_words, digit_triples}},
     {"llama-bpe", {gpt4_words<3>}, {.whole_words = true, .add_bos = true}},
     {"dbrx", {gpt4_words<3>}},
-    {"qwen2", {gpt4_words<1>}},
-    {"tekken", {tekken_words}, {.whole_words = true, .add_bos = true}},
+    {"stablelm2", {gpt4_words<1>}},
+    {"qwen2", {gpt4_words<1>}, {.normalizer = "nfc"}},
+    {"qwen35", {qwen35_words}, {.normalizer = "nfc"}},
+    {"tekken", {cased_words<cased_word, 1>}, {.whole_words = true, .add_bos = true}},
+    {"gpt-4o", {cased_words<trailed_by<cased_word, contraction<Case::any>>, 3>}, {.whole_words = true}},
+    {"deepseek-v3", {find<repeat<is<number>, 1, 3>>, runs<is_in<deepseek3_asian>>, deepseek3_words}},
     {"deepseek-coder",
      {each<is_newline>, spaced_runs<is<letter>>, spaced_runs<is<punctuation>>, runs<is_in<deepseek_asian>>,
       each<is<number>>}},
@@ -108,18 +128,10 @@ constexpr PreTokenizer pretokenizers[] = {
 
 // Other names that published files give to the same rules.
 constexpr std::pair<std::string_view, std::string_view> aliases[] = {
-    {"mpt", "gpt-2"},
-    {"olmo", "gpt-2"},
-    {"phi-2", "gpt-2"},
-    {"refact", "smollm"},
-    {"starcoder", "smollm"},
-    {"command-r", "smollm"},
-    {"llama3", "llama-bpe"},
-    {"llama-v3", "llama-bpe"},
-    {"falcon3", "llama-bpe"},
-    {"smaug-bpe", "dbrx"},
-    {"deepseek-r1-qwen", "qwen2"},
-    {"stablelm2", "qwen2"},
+    {"phi-2", "gpt-2"},       {"roberta-bpe", "gpt-2"},      {"mpt", "olmo"},         {"refact", "smollm"},
+    {"starcoder", "smollm"},  {"command-r", "smollm"},       {"llama3", "llama-bpe"}, {"llama-v3", "llama-bpe"},
+    {"falcon3", "llama-bpe"}, {"falcon-h1", "llama-bpe"},    {"lfm2", "llama-bpe"},   {"pixtral", "llama-bpe"},
+    {"smaug-bpe", "dbrx"},    {"deepseek-r1-qwen", "qwen2"}, {"llama4", "gpt-4o"},
 };
 
 } // namespace

@@ -17,10 +17,11 @@ struct PreTokenizer {
     // The first match at or after `from`, or an empty span at the end of the text.
     using Rule = Span (*)(std::string_view text, size_t from);
 
-    // What else the family's name implies.
+    // What else the family's name implies, unless the file says otherwise.
     struct Habits {
         bool whole_words = false; // a word that is a token is taken as it is, whatever the merges would make of it
-        bool add_bos = false;     // unless the file says otherwise
+        bool add_bos = false;
+        std::string_view normalizer = "";
     };
 
     std::string_view name; // as in tokenizer.ggml.pre

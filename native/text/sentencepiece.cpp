@@ -3,18 +3,16 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "text/unicode.h"
 
 namespace llama::text {
 namespace {
 
-constexpr std::string_view stored_space = "\xE2\x96\x81"; // U+2581
 constexpr size_t npos = std::string_view::npos;
 
 } // namespace
 
-SentencePiece::SentencePiece(const gguf::Metadata& metadata, const TokenTable& table, Token unknown)
-    : table_(table), unknown_(unknown), prefix_(read_prefix(metadata)) {
+SentencePiece::SentencePiece(const gguf::Metadata& metadata, const TokenTable& table, Options options)
+    : table_(table), unknown_(options.unknown), prefix_(read_prefix(metadata, options.add_space_prefix)) {
     byte_tokens_.fill(no_token);
     for (Token token = 0; token < table.size(); ++token) {
         const std::string_view stored = table.text(token);
@@ -25,16 +23,16 @@ SentencePiece::SentencePiece(const gguf::Metadata& metadata, const TokenTable& t
         }
         if (!table.is_ordinary(token)) continue;
         for (size_t at = stored.find(stored_space, 1); at != npos; at = stored.find(stored_space, at + 1)) {
-            joins_space_.set(static_cast<uint8_t>(stored[at - 1]));
+            cuts_.forbid_after(stored[at - 1]);
+            if (stored.substr(0, at).ends_with(stored_space)) cuts_.forbid_after(' ');
         }
     }
-    joins_space_[' '] = joins_space_[static_cast<uint8_t>(stored_space.back())];
     // A space with no token may be part of a run of unknown characters, which is one token.
-    if (table.find_ordinary(stored_space) == no_token) joins_space_.set();
+    if (table.find_ordinary(stored_space) == no_token) cuts_.forbid_all();
 }
 
-SentencePiece::Prefix SentencePiece::read_prefix(const gguf::Metadata& metadata) {
-    if (!metadata.flag("tokenizer.ggml.add_space_prefix").value_or(true)) return Prefix::never;
+SentencePiece::Prefix SentencePiece::read_prefix(const gguf::Metadata& metadata, bool usually_added) {
+    if (!metadata.flag("tokenizer.ggml.add_space_prefix").value_or(usually_added)) return Prefix::never;
     constexpr std::string_view key = "tokenizer.llama_engine.prepend_scheme";
     const std::string* scheme = metadata.text(key);
     if (!scheme) return Prefix::every;
@@ -48,61 +46,35 @@ void SentencePiece::encode(std::string_view text, bool starts_prompt, Encoding& 
     const bool add_space = prefix_ == Prefix::every || (prefix_ == Prefix::every_unspaced && unspaced) ||
                            (prefix_ == Prefix::first_unspaced && unspaced && starts_prompt);
     for (size_t at = 0; at < text.size();) {
-        const std::string_view word = text.substr(at, word_end(text, at) - at);
+        const std::string_view word = text.substr(at, cuts_.word_end(text, at) - at);
         if (at == 0 && add_space) {
             encode_word(word, true, out);
         } else {
-            out.add_word(word, [&] { encode_word(word, false, out); });
+            out.add_word(word, text, [&] { encode_word(word, false, out); });
         }
         at += word.size();
     }
 }
 
-// The scheme itself has no words, but cutting where no token could reach across changes nothing and is far faster.
-size_t SentencePiece::word_end(std::string_view text, size_t begin) const {
-    size_t at = text.find(' ', begin + 1);
-    while (at != npos && joins_space_[static_cast<uint8_t>(text[at - 1])]) at = text.find(' ', at + 1);
-    return std::min(at, text.size());
-}
-
 void SentencePiece::encode_word(std::string_view word, bool add_space, Encoding& out) const {
-    out.spelling.clear();
-    out.offsets.assign(1, 0);
-    out.merger.clear();
-    const auto add_symbol = [&](std::string_view character) {
-        out.spelling += character;
-        out.offsets.push_back(out.spelling.size());
-        out.merger.add_symbol(no_token);
-    };
-    if (add_space) add_symbol(stored_space);
-    for (size_t at = 0, size = 0; at < word.size(); at += size) {
-        size = char_at(word, at).size;
-        add_symbol(word[at] == ' ' ? stored_space : word.substr(at, size));
+    out.spelling = add_space ? stored_space : "";
+    for (size_t at; (at = word.find(' ')) != npos; word.remove_prefix(at + 1)) {
+        out.spelling.append(word, 0, at) += stored_space;
     }
-
-    const auto spelling = [&out](uint32_t begin, uint32_t end) {
-        return std::string_view(out.spelling).substr(out.offsets[begin], out.offsets[end] - out.offsets[begin]);
-    };
-    out.merger.merge([&](PairMerger::Pair pair) {
-        const Token token = table_.find_ordinary(spelling(pair.begin, pair.end));
-        return PairMerger::Merge{token, token == no_token ? 0 : -table_.score(token)};
-    });
-
-    bool after_unknown = false;
-    out.merger.for_each_part([&](Token token, uint32_t begin, uint32_t end) {
-        if (token == no_token) token = table_.find_ordinary(spelling(begin, end));
-        if (token != no_token) out.tokens.push_back(token);
-        const bool unknown = token == no_token && !add_bytes(spelling(begin, end), out);
-        if (unknown && !after_unknown && unknown_ != no_token) out.tokens.push_back(unknown_);
-        after_unknown = unknown;
-    });
+    encode_spelling(out.spelling += word, out);
 }
 
-// False, with nothing added, unless every byte has a token.
-bool SentencePiece::add_bytes(std::string_view character, Encoding& out) const {
-    if (std::ranges::any_of(character, [this](uint8_t byte) { return byte_tokens_[byte] == no_token; })) return false;
-    for (const uint8_t byte : character) out.tokens.push_back(byte_tokens_[byte]);
-    return true;
+void SentencePiece::add_part(Token token, std::string_view spelling, bool& after_unknown, Encoding& out) const {
+    const auto lacks_token = [this](uint8_t byte) { return byte_tokens_[byte] == no_token; };
+    const bool unknown = token == no_token && std::ranges::any_of(spelling, lacks_token);
+    if (token != no_token) {
+        out.tokens.push_back(token);
+    } else if (!unknown) {
+        for (const uint8_t byte : spelling) out.tokens.push_back(byte_tokens_[byte]);
+    } else if (!after_unknown && unknown_ != no_token) {
+        out.tokens.push_back(unknown_);
+    }
+    after_unknown = unknown;
 }
 
 void SentencePiece::decode(std::string_view stored, std::string& out) const {

@@ -1,6 +1,8 @@
 #include "text/special_tokens.h"
 
+#include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -10,10 +12,25 @@ namespace {
 
 // Many published files state only one of the tokens that their model stops with, and some mark the others as
 // ordinary. In the supported families these names are never anything else.
-constexpr std::string_view turn_ends[] = {
-    "<|eot_id|>",         "<|im_end|>", "<|end|>",       "<end_of_turn>",  "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>",
-    "<end_of_utterance>", "<|EOT|>",    "<|endoftext|>", "<|end_of_text|>"};
-constexpr std::string_view message_ends[] = {"<|eom_id|>"};
+constexpr std::string_view turn_ends[] = {"<|eot_id|>",
+                                          "<|eot|>",
+                                          "<|im_end|>",
+                                          "<|return|>",
+                                          "<|end|>",
+                                          "<end_of_turn>",
+                                          "<turn|>",
+                                          "<|end_of_turn|>",
+                                          "<|END_OF_TURN_TOKEN|>",
+                                          "<end_of_utterance>",
+                                          "<|EOT|>",
+                                          "<|endoftext|>",
+                                          "<|end_of_text|>",
+                                          "<｜end▁of▁sentence｜>"};
+// With these a model mostly waits for a tool's answer.
+constexpr std::string_view message_ends[] = {"<|eom_id|>", "<|eom|>", "<|call|>", "<|tool_response>"};
+// Where a vocabulary has the second, the first only ends one of the messages of a turn, such as its reasoning.
+constexpr std::pair<std::string_view, std::string_view> inner_ends[] = {{"<|end|>", "<|return|>"},
+                                                                        {"<|eom|>", "<|eot|>"}};
 // These are ordinary text in some vocabularies, so they count only where they are marked as control tokens.
 constexpr std::string_view doubtful_ends[] = {"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"};
 
@@ -22,14 +39,6 @@ Token checked_id(std::string_view key, int64_t id, const TokenTable& table) {
         fail(Status::bad_format, key, " names token ", id, ", but there are ", table.size(), " tokens");
     }
     return static_cast<Token>(id);
-}
-
-Token read_id(const gguf::Metadata& metadata, std::string_view role, Token fallback, const TokenTable& table) {
-    const std::string key = concat("tokenizer.ggml.", role, "_token_id");
-    const auto id = metadata.integer(key);
-    if (!id) return fallback < table.size() ? fallback : no_token;
-    // Older files say "none" with -1, signed or not.
-    return *id == -1 || *id == UINT32_MAX ? no_token : checked_id(key, *id, table);
 }
 
 bool read_add(const gguf::Metadata& metadata, std::string_view role, bool fallback, Token token) {
@@ -52,6 +61,8 @@ Token mark_ends(std::span<const std::string_view> names, TokenTable& table) {
         const Token token = table.find(name);
         if (token == no_token) continue;
         table.traits(token).kind = TokenKind::control;
+        const auto is_inner = [&](auto ends) { return ends.first == name && table.find(ends.second) != no_token; };
+        if (std::ranges::any_of(inner_ends, is_inner)) continue;
         table.traits(token).ends_generation = true;
         if (first == no_token) first = token;
     }
@@ -60,18 +71,29 @@ Token mark_ends(std::span<const std::string_view> names, TokenTable& table) {
 
 } // namespace
 
+Token read_token_id(const gguf::Metadata& metadata, std::string_view role, Token fallback, const TokenTable& table) {
+    const std::string key = concat("tokenizer.ggml.", role, "_token_id");
+    const auto id = metadata.integer(key);
+    if (!id) return fallback < table.size() ? fallback : no_token;
+    // Older files say "none" with -1, signed or not.
+    return *id == -1 || *id == UINT32_MAX ? no_token : checked_id(key, *id, table);
+}
+
 SpecialTokens read_special_tokens(const gguf::Metadata& metadata, const SpecialTokens& defaults, TokenTable& table) {
     SpecialTokens special;
-    special.bos = read_id(metadata, "bos", defaults.bos, table);
-    special.eos = read_id(metadata, "eos", defaults.eos, table);
-    special.eot = read_id(metadata, "eot", mark_ends(turn_ends, table), table);
-    special.sep = read_id(metadata, "seperator", defaults.sep, table); // the format's spelling
-    special.pad = read_id(metadata, "padding", defaults.pad, table);
-    special.unknown = read_id(metadata, "unknown", defaults.unknown, table);
+    special.bos = read_token_id(metadata, "bos", defaults.bos, table);
+    special.eos = read_token_id(metadata, "eos", defaults.eos, table);
+    special.eot = read_token_id(metadata, "eot", mark_ends(turn_ends, table), table);
+    special.sep = read_token_id(metadata, "seperator", defaults.sep, table); // the format's spelling
+    special.pad = read_token_id(metadata, "padding", defaults.pad, table);
+    special.unknown = read_token_id(metadata, "unknown", defaults.unknown, table);
+    special.mask = read_token_id(metadata, "mask", defaults.mask, table);
     special.add_bos = read_add(metadata, "bos", defaults.add_bos, special.bos);
     special.add_eos = read_add(metadata, "eos", defaults.add_eos, special.eos);
+    special.add_sep = read_add(metadata, "sep", defaults.add_sep, special.sep);
+    special.second_type = defaults.second_type;
 
-    const Token eom = read_id(metadata, "eom", mark_ends(message_ends, table), table);
+    const Token eom = read_token_id(metadata, "eom", mark_ends(message_ends, table), table);
     for (const Token token : {special.eos, special.eot, eom}) {
         if (token != no_token) table.traits(token).ends_generation = true;
     }
@@ -83,6 +105,7 @@ SpecialTokens read_special_tokens(const gguf::Metadata& metadata, const SpecialT
     mark_listed(metadata, "tokenizer.llama_engine.eog_token_ids", &TokenTraits::ends_generation, table);
     mark_listed(metadata, "tokenizer.llama_engine.lstrip_token_ids", &TokenTraits::strips_left, table);
     mark_listed(metadata, "tokenizer.llama_engine.rstrip_token_ids", &TokenTraits::strips_right, table);
+    mark_listed(metadata, "tokenizer.llama_engine.normalized_token_ids", &TokenTraits::normalized, table);
     return special;
 }
 

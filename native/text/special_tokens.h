@@ -13,12 +13,18 @@ struct SpecialTokens {
     Token sep = no_token;
     Token pad = no_token;
     Token unknown = no_token;
+    Token mask = no_token;
     bool add_bos = false;
     bool add_eos = false;
+    bool add_sep = false;    // between the texts of a pair, after any EOS
+    int32_t second_type = 0; // of the tokens of a pair's second text
 };
 
+// The token of tokenizer.ggml.<role>_token_id.
+Token read_token_id(const gguf::Metadata& metadata, std::string_view role, Token fallback, const TokenTable& table);
+
 // Reads them, with `defaults` for what the file leaves out, and notes in the table which tokens end generation
-// and which strip white space.
+// and how markers are matched.
 SpecialTokens read_special_tokens(const gguf::Metadata& metadata, const SpecialTokens& defaults, TokenTable& table);
 
 } // namespace llama::text

@@ -20,11 +20,15 @@ enum class TokenKind : uint8_t { undefined, normal, unknown, control, user_defin
 
 namespace text {
 
+// How SentencePiece's tokens store a space, and what marks the start of a word in WordPiece's.
+constexpr std::string_view stored_space = "\xE2\x96\x81"; // U+2581
+
 struct TokenTraits {
     TokenKind kind = TokenKind::normal;
     bool ends_generation = false;
     bool strips_left = false;  // Its name takes the white space before it along,
     bool strips_right = false; // or that after it.
+    bool normalized = false;   // Its name is looked for after normalizing.
 
     // Only a prompt's author may write it, never a user's text.
     bool is_reserved() const { return kind == TokenKind::control || kind == TokenKind::unknown; }

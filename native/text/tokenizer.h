@@ -1,50 +1,44 @@
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "text/hash.h"
 #include "text/pair_merger.h"
 #include "text/token_table.h"
+#include "text/word_cache.h"
 
 namespace llama::text {
 
 // The output and working memory of one call to tokenize. Tokenizers themselves never change, so threads share them.
 class Encoding {
 public:
-    explicit Encoding(size_t text_size) : seen_(slots_for(std::min<size_t>(text_size / 16, 1 << 14))) {}
+    // The last token of the best way to reach a place in a word.
+    struct Path {
+        double score;
+        Token token;
+        uint32_t size; // zero until there is a way
+    };
+
+    explicit Encoding(size_t text_size) : seen_(text_size) { tokens.reserve(text_size / 3 + 4); }
 
     std::vector<Token> tokens;
     PairMerger merger;
+    std::vector<Path> paths;
     std::string spelling;        // of the word in hand, as the vocabulary stores it
     std::vector<size_t> offsets; // of its symbols
 
-    // Appends a word's tokens: by calling `encode`, or, as most words recur, by copying them from an earlier time.
+    // Appends the tokens of a word in `text`, calling `encode` for them unless they are known from an earlier time.
     template <class Encode>
-    void add_word(std::string_view word, Encode encode) {
-        Seen& seen = seen_[hash_(word) & (seen_.size() - 1)];
-        if (seen.word == word) {
-            for (size_t i = seen.begin; i < seen.end; ++i) tokens.push_back(tokens[i]);
-        } else {
-            const size_t begin = tokens.size();
-            encode();
-            seen = {word, begin, tokens.size()};
-        }
+    void add_word(std::string_view word, std::string_view text, Encode encode) {
+        seen_.append(word, text, tokens, encode);
     }
 
 private:
-    struct Seen {
-        std::string_view word;
-        size_t begin = 0, end = 0; // in `tokens`
-    };
-
-    std::vector<Seen> seen_;
-    Hash hash_;
+    WordCache seen_;
 };
 
-// One way to turn text into tokens and back. Markers are not its concern.
+// One way to turn text into tokens and back. Markers and normalizing are not its concern.
 class Tokenizer {
 public:
     virtual ~Tokenizer() = default;

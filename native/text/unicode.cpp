@@ -43,13 +43,20 @@ Char multibyte_char_at(std::string_view text, size_t at) {
 }
 
 size_t trailing_space(std::string_view text) {
-    size_t begin = 0;
-    for (size_t at = 0; at < text.size();) {
-        const Char c = char_at(text, at);
-        at += c.size;
-        if (!c.is(space)) begin = at;
+    size_t begin = text.size();
+    for (size_t at = begin; at-- > 0;) {
+        if ((text[at] & 0xC0) == 0x80) continue;
+        if (const Char c = char_at(text, at); !c.is(space) || at + c.size != begin) break;
+        begin = at;
     }
     return begin;
+}
+
+void append_utf8(char32_t code, std::string& out) {
+    constexpr uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    out += static_cast<char>(leads[more] | code >> 6 * more);
+    while (more--) out += static_cast<char>(0x80 | (code >> 6 * more & 0x3F));
 }
 
 } // namespace llama::text

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace llama::text {
@@ -31,6 +32,9 @@ struct Char {
     bool is(unsigned classes) const { return (char_class & classes) != 0; }
 };
 
+// [\p{P}$+<=>^`|~]
+inline bool is_any_punctuation(Char c) { return c.is(punctuation) || (c.code < 0x80 && c.is(symbol)); }
+
 extern const std::array<CharClass, 128> ascii_classes;
 Char multibyte_char_at(std::string_view text, size_t at);
 
@@ -55,5 +59,7 @@ inline size_t skip(std::string_view text, size_t at, unsigned classes) {
 
 // Where the white space that ends the text begins.
 size_t trailing_space(std::string_view text);
+
+void append_utf8(char32_t code, std::string& out);
 
 } // namespace llama::text

@@ -1,13 +1,10 @@
 #include "text/vocab.h"
 
 #include <algorithm>
+#include <deque>
 #include <limits>
 
 #include "base/error.h"
-#include "base/log.h"
-#include "text/byte_bpe.h"
-#include "text/sentencepiece.h"
-#include "text/unicode.h"
 
 namespace llama {
 namespace {
@@ -44,35 +41,28 @@ Vocab::Vocab(const gguf::Metadata& metadata) {
         size_ = stated_size(metadata);
         return;
     }
-    if (*model == "llama") {
-        load_sentencepiece(metadata);
-    } else if (*model == "gpt2") {
-        load_byte_bpe(metadata);
-    } else {
-        fail(Status::unsupported, "the tokenizer model ", quote(*model), " is not supported");
-    }
+    const auto load = text::Scheme::loader_of(*model);
+    table_ = text::TokenTable(metadata);
     size_ = table_.size();
-    markers_ = text::Markers(table_);
+    scheme_ = load(metadata, table_);
+    pair_template_ = text::read_pair_template(metadata, special(), size_);
+    index_markers();
     decode_pieces();
 }
 
-void Vocab::load_sentencepiece(const gguf::Metadata& metadata) {
-    type_ = VocabType::sentencepiece;
-    table_ = text::TokenTable(metadata);
-    special_ = text::read_special_tokens(metadata, {.bos = 1, .eos = 2, .unknown = 0, .add_bos = true}, table_);
-    tokenizer_ = std::make_unique<text::SentencePiece>(metadata, table_, special_.unknown);
-}
-
-void Vocab::load_byte_bpe(const gguf::Metadata& metadata) {
-    const std::string* name = metadata.text("tokenizer.ggml.pre");
-    const bool named = name && !name->empty();
-    if (!named) log(LogLevel::warning, "the file names no pre-tokenizer, so text may be cut unlike in training");
-    const auto& pretokenizer = text::PreTokenizer::named(named ? *name : "default");
-
-    type_ = VocabType::byte_bpe;
-    table_ = text::TokenTable(metadata);
-    special_ = text::read_special_tokens(metadata, {.add_bos = pretokenizer.habits.add_bos}, table_);
-    tokenizer_ = std::make_unique<text::ByteBpe>(metadata, table_, pretokenizer);
+void Vocab::index_markers() {
+    std::vector<text::Trie::Entry> names, normalized_names;
+    std::deque<text::Normalizer::Buffers> buffers;
+    for (Token token = 0; token < size_; ++token) {
+        const text::TokenTraits& traits = table_.traits(token);
+        if (traits.kind == TokenKind::user_defined && traits.normalized) {
+            normalized_names.push_back({scheme_.normalizer.apply(table_.text(token), buffers.emplace_back()), token});
+        } else if (traits.is_marker()) {
+            names.push_back({table_.text(token), token});
+        }
+    }
+    markers_ = text::Markers(table_, names);
+    normalized_markers_ = text::Markers(table_, normalized_names);
 }
 
 void Vocab::decode_pieces() {
@@ -83,15 +73,16 @@ void Vocab::decode_pieces() {
         if (traits.is_marker()) {
             pieces_ += table_.text(token);
         } else if (traits.kind == TokenKind::normal || traits.kind == TokenKind::byte) {
-            tokenizer_->decode(table_.text(token), pieces_);
+            tokenizer().decode(table_.text(token), pieces_);
         }
         piece_starts_.push_back(pieces_.size());
     }
 }
 
 const text::Tokenizer& Vocab::tokenizer() const {
-    if (!tokenizer_) fail(Status::invalid_argument, "the model has no tokenizer, so it works on token ids alone");
-    return *tokenizer_;
+    if (!scheme_.tokenizer)
+        fail(Status::invalid_argument, "the model has no tokenizer, so it works on token ids alone");
+    return *scheme_.tokenizer;
 }
 
 Token Vocab::checked(Token token) const {
@@ -112,27 +103,41 @@ std::vector<Token> Vocab::tokenize(std::string_view text, std::span<const text::
     const std::vector<text::Span> shielded = checked_spans(plain, text.size());
 
     text::Encoding out(text.size());
-    if (add_special && special_.add_bos) out.tokens.push_back(special_.bos);
-    for (size_t at = 0; at < text.size();) {
-        const auto [span, marker] = markers_.find(text, at, shielded);
-        const text::TokenTraits traits = marker == no_token ? text::TokenTraits{} : table_.traits(marker);
-
-        std::string_view before = text.substr(at, span.begin - at);
-        if (traits.strips_left) before = before.substr(0, text::trailing_space(before));
-        if (!before.empty()) encoder.encode(before, at == 0, out);
-        if (marker != no_token) out.tokens.push_back(marker);
-        at = traits.strips_right ? text::skip(text, span.end, text::space) : span.end;
-    }
-    if (add_special && special_.add_eos) out.tokens.push_back(special_.eos);
+    text::Normalizer::Buffers buffers;
+    if (add_special && special().add_bos) out.tokens.push_back(special().bos);
+    markers_.split(text, shielded, out.tokens, [&](std::string_view raw, bool is_first) {
+        const std::string_view normal = scheme_.normalizer.apply(raw, buffers);
+        normalized_markers_.split(normal, {}, out.tokens, [&](std::string_view stretch, bool is_still_first) {
+            encoder.encode(stretch, is_first && is_still_first, out);
+        });
+    });
+    if (add_special && special().add_eos) out.tokens.push_back(special().eos);
     return std::move(out.tokens);
+}
+
+TypedTokens Vocab::tokenize_pair(std::string_view first, std::string_view second) const {
+    tokenizer();
+    TypedTokens pair;
+    for (const auto& [token, type] : pair_template_) {
+        if (token >= 0) {
+            pair.tokens.push_back(token);
+        } else {
+            const std::string_view text = token == text::PairSlot::first_text ? first : second;
+            const text::Span whole{0, text.size()};
+            const std::vector<Token> tokens = tokenize(text, {&whole, 1}, false);
+            pair.tokens.insert(pair.tokens.end(), tokens.begin(), tokens.end());
+        }
+        pair.types.resize(pair.tokens.size(), type);
+    }
+    return pair;
 }
 
 std::string Vocab::detokenize(std::span<const Token> tokens, bool remove_special, bool unparse_special) const {
     bool strip_space = tokenizer().adds_space_prefix();
-    if (remove_special && special_.add_bos && !tokens.empty() && tokens.front() == special_.bos) {
+    if (remove_special && special().add_bos && !tokens.empty() && tokens.front() == special().bos) {
         tokens = tokens.subspan(1);
     }
-    if (remove_special && special_.add_eos && !tokens.empty() && tokens.back() == special_.eos) {
+    if (remove_special && special().add_eos && !tokens.empty() && tokens.back() == special().eos) {
         tokens = tokens.first(tokens.size() - 1);
     }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,14 +8,16 @@
 
 #include "gguf/metadata.h"
 #include "text/markers.h"
-#include "text/special_tokens.h"
+#include "text/pair_template.h"
+#include "text/scheme.h"
 #include "text/token_table.h"
-#include "text/tokenizer.h"
 
 namespace llama {
 
-// The values are those of llama_vocab_type.
-enum class VocabType { none, sentencepiece, byte_bpe };
+struct TypedTokens {
+    std::vector<Token> tokens;
+    std::vector<int32_t> types; // one for each: its row in a BERT model's table of segments
+};
 
 // A model's tokens, and the tokenizer that goes with them. Immutable, so threads may share it. A call that takes a
 // token throws Status::invalid_argument if it is out of range, or if the type is `none`, which has only a size.
@@ -27,10 +28,10 @@ public:
     Vocab(const Vocab&) = delete;
     Vocab& operator=(const Vocab&) = delete;
 
-    VocabType type() const { return type_; }
+    VocabType type() const { return scheme_.type; }
     int32_t size() const { return size_; }
-    const text::SpecialTokens& special() const { return special_; }
-    Token newline() const { return tokenizer_ ? tokenizer_->newline() : no_token; }
+    const text::SpecialTokens& special() const { return scheme_.special; }
+    Token newline() const { return scheme_.tokenizer ? scheme_.tokenizer->newline() : no_token; }
 
     const std::string& stored_text(Token token) const { return table_.text(checked(token)); }
     float score(Token token) const { return table_.score(checked(token)); }
@@ -40,21 +41,21 @@ public:
 
     // Control tokens' names are read as those tokens, except where they overlap one of the `plain` spans.
     std::vector<Token> tokenize(std::string_view text, std::span<const text::Span> plain, bool add_special) const;
+    // Two texts as one input, within the special tokens that the model wants. Control tokens' names stay text.
+    TypedTokens tokenize_pair(std::string_view first, std::string_view second) const;
     std::string detokenize(std::span<const Token> tokens, bool remove_special, bool unparse_special) const;
 
 private:
-    void load_sentencepiece(const gguf::Metadata& metadata);
-    void load_byte_bpe(const gguf::Metadata& metadata);
+    void index_markers();
     void decode_pieces();
     const text::Tokenizer& tokenizer() const;
     Token checked(Token token) const;
 
-    VocabType type_ = VocabType::none;
     int32_t size_ = 0;
     text::TokenTable table_;
-    text::SpecialTokens special_;
-    text::Markers markers_;
-    std::unique_ptr<const text::Tokenizer> tokenizer_;
+    text::Scheme scheme_;
+    text::Markers markers_, normalized_markers_; // found before and after normalizing
+    std::vector<text::PairSlot> pair_template_;
     std::string pieces_;               // every token's bytes, end to end
     std::vector<size_t> piece_starts_; // and one more for the end
 };

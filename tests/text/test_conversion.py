@@ -134,7 +134,7 @@ def test_unknown_rules_are_refused_by_name(read, changes, named):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"model_type": "unigram", "vocab_size": 400}, "Unigram"),
+        ({"model_type": "char", "vocab_size": 400}, "character"),
         ({"remove_extra_whitespaces": True}, "remove_extra"),
         ({"normalization_rule_name": "nfkc"}, "normalization"),
     ],

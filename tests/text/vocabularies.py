@@ -30,6 +30,16 @@ PUBLISHED = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
     "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "google-bert/bert-base-cased",
+    "google-bert/bert-base-multilingual-cased",
+    "google/flan-t5-small",
+    "google-t5/t5-small",
+    "FacebookAI/xlm-roberta-base",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ]
 
 texts = st.lists(st.sampled_from(FRAGMENTS + MARKERS) | st.characters(codec="utf-8"), max_size=30).map("".join)
@@ -178,7 +188,7 @@ def size_of(spec):
 
 def reference(spec):
     """The `encode` of Hugging Face's tokenizers, which from version 1 must be compiled first."""
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec | {"padding": None, "truncation": None}))
     compiled = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     return lambda text: list(compiled.encode(text).ids)
 
@@ -194,8 +204,12 @@ def write_files(folder, files):
 def write_gguf(path, keys):
     writer = gguf.GGUFWriter(path, "llama")
     for key, value in keys.items():
-        if isinstance(value, np.uint32):
+        if isinstance(value, str):  # add_string leaves an empty one out.
+            writer.add_key_value(key, value, gguf.GGUFValueType.STRING)
+        elif isinstance(value, np.uint32):
             writer.add_uint32(key, int(value))
+        elif isinstance(value, np.ndarray) and value.dtype == np.uint8:
+            writer.add_array(key, value.tobytes())
         elif value is not None:
             plain = value.tolist() if isinstance(value, np.ndarray) else value
             writer.add_key_value(key, plain, gguf.GGUFValueType.get_type(plain))
