@@ -202,6 +202,12 @@ LLAMA_API uint64_t llama_model_size(const struct llama_model *model); /* Bytes o
 LLAMA_API uint64_t llama_model_n_params(const struct llama_model *model);
 LLAMA_API bool llama_model_has_encoder(const struct llama_model *model);
 LLAMA_API bool llama_model_has_decoder(const struct llama_model *model);
+LLAMA_API bool llama_model_is_recurrent(const struct llama_model *model);  /* It has a state, and no attention. */
+LLAMA_API bool llama_model_is_hybrid(const struct llama_model *model);     /* It has both. */
+LLAMA_API int32_t llama_model_n_swa(const struct llama_model *model);      /* Its sliding window, or 0. */
+LLAMA_API int32_t llama_model_n_embd_out(const struct llama_model *model); /* The width of its embeddings. */
+LLAMA_API uint32_t llama_model_n_cls_out(const struct llama_model *model); /* The scores that ranking gives. */
+LLAMA_API const char *llama_model_cls_label(const struct llama_model *model, uint32_t i); /* NULL if it has none. */
 LLAMA_API llama_token llama_model_decoder_start_token(const struct llama_model *model);
 /* The Jinja source of the named chat template, or of the default one for NULL. NULL if there is none. */
 LLAMA_API const char *llama_model_chat_template(const struct llama_model *model, const char *name);
@@ -227,8 +233,11 @@ LLAMA_API int32_t llama_split_prefix(char *split_prefix, size_t maxlen, const ch
 
 enum llama_vocab_type {
     LLAMA_VOCAB_TYPE_NONE = 0,
-    LLAMA_VOCAB_TYPE_SPM = 1, /* SentencePiece, with byte fallback. */
-    LLAMA_VOCAB_TYPE_BPE = 2, /* Byte-level BPE. */
+    LLAMA_VOCAB_TYPE_SPM = 1,  /* SentencePiece's BPE, with byte fallback. */
+    LLAMA_VOCAB_TYPE_BPE = 2,  /* BPE with a list of merges. */
+    LLAMA_VOCAB_TYPE_WPM = 3,  /* WordPiece. */
+    LLAMA_VOCAB_TYPE_UGM = 4,  /* Unigram. */
+    LLAMA_VOCAB_TYPE_RWKV = 5, /* The longest token first. */
 };
 
 enum llama_token_attr {
@@ -254,6 +263,7 @@ LLAMA_API bool llama_vocab_is_eog(const struct llama_vocab *vocab, llama_token t
 LLAMA_API bool llama_vocab_is_control(const struct llama_vocab *vocab, llama_token token);
 LLAMA_API bool llama_vocab_get_add_bos(const struct llama_vocab *vocab);
 LLAMA_API bool llama_vocab_get_add_eos(const struct llama_vocab *vocab);
+LLAMA_API bool llama_vocab_get_add_sep(const struct llama_vocab *vocab); /* Between a pair's texts, after any EOS. */
 
 /* LLAMA_TOKEN_NULL where the vocabulary has no such token. */
 LLAMA_API llama_token llama_vocab_bos(const struct llama_vocab *vocab);
@@ -263,8 +273,9 @@ LLAMA_API llama_token llama_vocab_sep(const struct llama_vocab *vocab);
 LLAMA_API llama_token llama_vocab_nl(const struct llama_vocab *vocab);
 LLAMA_API llama_token llama_vocab_pad(const struct llama_vocab *vocab);
 LLAMA_API llama_token llama_vocab_unk(const struct llama_vocab *vocab);
+LLAMA_API llama_token llama_vocab_mask(const struct llama_vocab *vocab);
 
-/* The four calls below return how many tokens or bytes they wrote, with no NUL added. If the buffer is too small
+/* The five calls below return how many tokens or bytes they wrote, with no NUL added. If the buffer is too small
  * they return minus the size needed, and on any other failure INT32_MIN. */
 
 /* add_special adds BOS and EOS if the model wants them. parse_special reads the names of control tokens as those
@@ -282,6 +293,13 @@ typedef struct llama_text_span {
 LLAMA_API int32_t llama_tokenize_spans(const struct llama_vocab *vocab, const char *text, int32_t text_len,
                                        const llama_text_span *plain, int32_t n_plain, llama_token *tokens,
                                        int32_t n_tokens_max, bool add_special);
+
+/* Two texts as one input, such as a reranker's query and document, within the special tokens that the model wants.
+ * Control tokens' names stay text. Unless it is NULL, `types` is as long as `tokens`, and gets each token's type: its
+ * row in a BERT model's table of segments. */
+LLAMA_API int32_t llama_tokenize_pair(const struct llama_vocab *vocab, const char *first, int32_t first_len,
+                                      const char *second, int32_t second_len, llama_token *tokens, int32_t *types,
+                                      int32_t n_tokens_max);
 
 /* One token's bytes, which may be part of a character, less up to `lstrip` leading spaces. A control token is
  * empty unless `special`. */
@@ -304,6 +322,31 @@ enum llama_flash_attn_type {
     LLAMA_FLASH_ATTN_TYPE_ENABLED = 1,
 };
 
+/* In these three, UNSPECIFIED stands for the model's own. */
+enum llama_rope_scaling_type {
+    LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED = -1,
+    LLAMA_ROPE_SCALING_TYPE_NONE = 0,
+    LLAMA_ROPE_SCALING_TYPE_LINEAR = 1,
+    LLAMA_ROPE_SCALING_TYPE_YARN = 2,
+    LLAMA_ROPE_SCALING_TYPE_LONGROPE = 3, /* A model that has its factors always uses them. */
+    LLAMA_ROPE_SCALING_TYPE_MAX_VALUE = 3,
+};
+
+enum llama_pooling_type {
+    LLAMA_POOLING_TYPE_UNSPECIFIED = -1,
+    LLAMA_POOLING_TYPE_NONE = 0,
+    LLAMA_POOLING_TYPE_MEAN = 1,
+    LLAMA_POOLING_TYPE_CLS = 2, /* The first token's. */
+    LLAMA_POOLING_TYPE_LAST = 3,
+    LLAMA_POOLING_TYPE_RANK = 4, /* A classifier's scores. */
+};
+
+enum llama_attention_type {
+    LLAMA_ATTENTION_TYPE_UNSPECIFIED = -1,
+    LLAMA_ATTENTION_TYPE_CAUSAL = 0,
+    LLAMA_ATTENTION_TYPE_NON_CAUSAL = 1,
+};
+
 struct llama_context_params {
     uint32_t n_ctx;          /* Tokens held, over all sequences. 0: the model's own. Memory is taken as it fills. */
     uint32_t n_batch;        /* A batch size for callers to plan by. llama_decode also takes larger ones. */
@@ -314,7 +357,7 @@ struct llama_context_params {
     enum llama_flash_attn_type flash_attn_type; /* No effect: attention is always tiled. */
     float rope_freq_base;                       /* 0: the model's own. */
     float rope_freq_scale;                      /* 0: the model's own. */
-    enum llama_type type_k;                     /* The KV cache's types. Only F16 is supported. */
+    enum llama_type type_k;                     /* The KV cache's types: F16, Q8_0 or Q4_0. */
     enum llama_type type_v;
     bool no_perf;     /* No effect: the counters cost nothing. */
     bool kv_unified;  /* Sequences always share one pool. This lets each plan on all of it, and allows 256 ids. */
@@ -324,7 +367,17 @@ struct llama_context_params {
     void *abort_callback_data;
     bool swa_full;      /* Applies to models with sliding windows. */
     float defrag_thold; /* No effect: pages do not fragment. */
-    uint64_t reserved[23];
+    enum llama_rope_scaling_type rope_scaling_type;
+    enum llama_pooling_type pooling_type;
+    enum llama_attention_type attention_type; /* Of a decoder. An encoder is never causal. */
+    float yarn_ext_factor;  /* How far fast pairs keep their frequency, 0 to 1. For these four, negative: the model's
+                               own. */
+    float yarn_attn_factor; /* Multiplies cosines and sines. */
+    float yarn_beta_fast;
+    float yarn_beta_slow;
+    uint32_t yarn_orig_ctx; /* 0: the model's own. */
+    bool embeddings;        /* As llama_set_embeddings. */
+    uint64_t reserved[18];
 };
 
 LLAMA_API struct llama_context_params llama_context_default_params(void);
@@ -369,12 +422,28 @@ LLAMA_API void llama_batch_free(struct llama_batch batch);
  *   -2  out of memory; the finished micro-batches stay
  *   -3  any other failure; likewise */
 LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch batch);
+/* Runs whole sequences through the model's encoder, and returns as llama_decode does. Each sequence's tokens lie
+ * together, and may exceed n_ubatch. A decoder then attends to its sequence's, until the next llama_encode of that
+ * sequence or llama_memory_clear. For a model with no decoder, llama_decode does the same as this. */
+LLAMA_API int32_t llama_encode(struct llama_context *ctx, struct llama_batch batch);
 LLAMA_API void llama_synchronize(struct llama_context *ctx); /* Optional: llama_decode has finished when it returns. */
 
 /* The latest batch's logits, until the next llama_decode: n_vocab floats for each token that wanted them. */
 LLAMA_API float *llama_get_logits(struct llama_context *ctx);
 /* Those of the batch's token i. A negative i counts back through the tokens that have logits. */
 LLAMA_API float *llama_get_logits_ith(struct llama_context *ctx, int32_t i);
+
+/* Makes a decoder give embeddings, as an encoder always does. With pooling it then gives no logits. Without, tokens
+ * that want logits get both, and a batch whose `logits` is NULL wants them all. */
+LLAMA_API void llama_set_embeddings(struct llama_context *ctx, bool embeddings);
+/* With false, a decoder's tokens also see the later ones of their sequence that lie together with them in the batch. */
+LLAMA_API void llama_set_causal_attn(struct llama_context *ctx, bool causal_attn);
+LLAMA_API enum llama_pooling_type llama_pooling_type(const struct llama_context *ctx);
+/* The latest batch's embeddings, indexed as logits are. They are not normalized. */
+LLAMA_API float *llama_get_embeddings(struct llama_context *ctx);
+LLAMA_API float *llama_get_embeddings_ith(struct llama_context *ctx, int32_t i);
+/* Those of a sequence's tokens in the latest batch, pooled; or with RANK, its scores. */
+LLAMA_API float *llama_get_embeddings_seq(struct llama_context *ctx, llama_seq_id seq_id);
 
 /* What a matrix has been multiplied by, from which an importance matrix is made. */
 typedef struct llama_input_statistics {
@@ -709,6 +778,7 @@ enum llama_transform {
     LLAMA_TRANSFORM_FIRST_HALF = 2,   /* Keep the first half of each expert's rows. */
     LLAMA_TRANSFORM_SECOND_HALF = 3,  /* Keep the second half. */
     LLAMA_TRANSFORM_ROPE_FACTORS = 4, /* No source: computed from the RoPE scaling in config.json. */
+    LLAMA_TRANSFORM_OTHER = 5,        /* Only `recipes` can say. */
 };
 
 enum llama_quant_class {
@@ -728,11 +798,22 @@ typedef struct llama_layout_tensor {
     int32_t group_rows;
     enum llama_quant_class quant_class;
     bool optional;
-    uint64_t reserved[7];
+    /* Every way to make it, as "stem; step; step | stem; step". The first whose tensor exists applies, and the fields
+     * above describe the first of all. A tensor is called stem.weight or stem; for a bias, stem.bias or stem_bias. A
+     * '*' in a stem counts through the experts. docs/architecture.md lists the steps. */
+    const char *recipes;
+    uint64_t reserved[6];
 } llama_layout_tensor;
 
 /* Every tensor that a model with this metadata has or may have, in the order that it uses them. */
 LLAMA_API struct llama_layout *llama_layout_init(const struct llama_gguf *metadata);
+/* The same for a checkpoint. `config` holds the settings of its language model from config.json: nested keys joined
+ * by dots, RoPE's under "rope.", numbers as INT64 or FLOAT64, and null as an empty array. */
+LLAMA_API struct llama_layout *llama_layout_init_from_config(const struct llama_gguf *config);
+/* The model's metadata. A checkpoint's also has three keys for the converter alone: checkpoint.tied (its embedding is
+ * its output matrix), checkpoint.renames (prefixes of tensor names, each followed by its replacement) and
+ * checkpoint.ignored (globs). */
+LLAMA_API const struct llama_gguf *llama_layout_get_metadata(const struct llama_layout *layout);
 LLAMA_API int64_t llama_layout_n_tensors(const struct llama_layout *layout); /* -1 on failure. */
 LLAMA_API enum llama_status llama_layout_get_tensor(const struct llama_layout *layout, int64_t i,
                                                     llama_layout_tensor *out);

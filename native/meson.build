@@ -2,6 +2,7 @@
 core_includes = include_directories('.')
 core_sources = []
 kernel_libraries = []
+core_libraries = []
 capi_sources = []
 
 subdir('base')
@@ -20,7 +21,7 @@ core_library = static_library(
   'llama-core',
   core_sources,
   include_directories: core_includes,
-  link_whole: kernel_libraries,
+  link_whole: kernel_libraries + core_libraries,
   dependencies: threads,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

@@ -134,6 +134,11 @@ cdef extern from "llama.h" nogil:
     int32_t llama_model_n_layer(const llama_model *model)
     int32_t llama_model_n_head(const llama_model *model)
     int32_t llama_model_n_head_kv(const llama_model *model)
+    bool llama_model_is_recurrent(const llama_model *model)
+    bool llama_model_is_hybrid(const llama_model *model)
+    int32_t llama_model_n_swa(const llama_model *model)
+    int32_t llama_model_n_embd_out(const llama_model *model)
+    uint32_t llama_model_n_cls_out(const llama_model *model)
     uint64_t llama_model_size(const llama_model *model)
     uint64_t llama_model_n_params(const llama_model *model)
     bool llama_model_has_encoder(const llama_model *model)
@@ -152,6 +157,9 @@ cdef extern from "llama.h" nogil:
         LLAMA_VOCAB_TYPE_NONE
         LLAMA_VOCAB_TYPE_SPM
         LLAMA_VOCAB_TYPE_BPE
+        LLAMA_VOCAB_TYPE_WPM
+        LLAMA_VOCAB_TYPE_UGM
+        LLAMA_VOCAB_TYPE_RWKV
 
     enum llama_token_attr:
         LLAMA_TOKEN_ATTR_UNDEFINED
@@ -175,6 +183,7 @@ cdef extern from "llama.h" nogil:
     bool llama_vocab_is_control(const llama_vocab *vocab, llama_token token)
     bool llama_vocab_get_add_bos(const llama_vocab *vocab)
     bool llama_vocab_get_add_eos(const llama_vocab *vocab)
+    bool llama_vocab_get_add_sep(const llama_vocab *vocab)
     llama_token llama_vocab_bos(const llama_vocab *vocab)
     llama_token llama_vocab_eos(const llama_vocab *vocab)
     llama_token llama_vocab_eot(const llama_vocab *vocab)
@@ -182,6 +191,7 @@ cdef extern from "llama.h" nogil:
     llama_token llama_vocab_nl(const llama_vocab *vocab)
     llama_token llama_vocab_pad(const llama_vocab *vocab)
     llama_token llama_vocab_unk(const llama_vocab *vocab)
+    llama_token llama_vocab_mask(const llama_vocab *vocab)
     int32_t llama_tokenize(const llama_vocab *vocab, const char *text, int32_t text_len, llama_token *tokens,
                            int32_t n_tokens_max, bool add_special, bool parse_special)
 
@@ -192,6 +202,8 @@ cdef extern from "llama.h" nogil:
     int32_t llama_tokenize_spans(const llama_vocab *vocab, const char *text, int32_t text_len,
                                  const llama_text_span *plain, int32_t n_plain, llama_token *tokens,
                                  int32_t n_tokens_max, bool add_special)
+    int32_t llama_tokenize_pair(const llama_vocab *vocab, const char *first, int32_t first_len, const char *second,
+                                int32_t second_len, llama_token *tokens, int32_t *types, int32_t n_tokens_max)
     int32_t llama_token_to_piece(const llama_vocab *vocab, llama_token token, char *buf, int32_t length,
                                  int32_t lstrip, bool special)
     int32_t llama_detokenize(const llama_vocab *vocab, const llama_token *tokens, int32_t n_tokens, char *text,
@@ -205,6 +217,21 @@ cdef extern from "llama.h" nogil:
         LLAMA_FLASH_ATTN_TYPE_AUTO
         LLAMA_FLASH_ATTN_TYPE_DISABLED
         LLAMA_FLASH_ATTN_TYPE_ENABLED
+
+    enum llama_rope_scaling_type:
+        LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED
+        LLAMA_ROPE_SCALING_TYPE_NONE
+        LLAMA_ROPE_SCALING_TYPE_LINEAR
+        LLAMA_ROPE_SCALING_TYPE_YARN
+
+    # A function has the same name, so C needs the tag spelled out.
+    ctypedef enum llama_pooling "enum llama_pooling_type":
+        LLAMA_POOLING_TYPE_UNSPECIFIED
+        LLAMA_POOLING_TYPE_NONE
+        LLAMA_POOLING_TYPE_MEAN
+        LLAMA_POOLING_TYPE_CLS
+        LLAMA_POOLING_TYPE_LAST
+        LLAMA_POOLING_TYPE_RANK
 
     struct llama_context_params:
         uint32_t n_ctx
@@ -222,11 +249,19 @@ cdef extern from "llama.h" nogil:
         bool kv_unified
         llama_abort_callback abort_callback
         void *abort_callback_data
+        bool swa_full
+        llama_rope_scaling_type rope_scaling_type
+        llama_pooling pooling_type
+        uint32_t yarn_orig_ctx
+        bool embeddings
 
     llama_context_params llama_context_default_params()
     llama_context *llama_init_from_model(llama_model *model, llama_context_params params)
     void llama_free(llama_context *ctx)
     const llama_model *llama_get_model(const llama_context *ctx)
+    llama_pooling llama_pooling_type(const llama_context *ctx)
+    float *llama_get_embeddings(llama_context *ctx)
+    float *llama_get_embeddings_seq(llama_context *ctx, llama_seq_id seq_id)
     uint32_t llama_n_ctx(const llama_context *ctx)
     uint32_t llama_n_ctx_seq(const llama_context *ctx)
     uint32_t llama_n_batch(const llama_context *ctx)
@@ -249,6 +284,7 @@ cdef extern from "llama.h" nogil:
     llama_batch llama_batch_get_one(llama_token *tokens, int32_t n_tokens)
     llama_batch llama_batch_init(int32_t n_tokens, int32_t embd, int32_t n_seq_max)
     void llama_batch_free(llama_batch batch)
+    int32_t llama_encode(llama_context *ctx, llama_batch batch)
     int32_t llama_decode(llama_context *ctx, llama_batch batch)
     void llama_synchronize(llama_context *ctx)
     float *llama_get_logits(llama_context *ctx)
@@ -469,13 +505,6 @@ cdef extern from "llama.h" nogil:
 
     const char *llama_architecture_for(const char *model_type)
 
-    enum llama_transform:
-        LLAMA_TRANSFORM_NONE
-        LLAMA_TRANSFORM_PAIR_ROTARY
-        LLAMA_TRANSFORM_FIRST_HALF
-        LLAMA_TRANSFORM_SECOND_HALF
-        LLAMA_TRANSFORM_ROPE_FACTORS
-
     enum llama_quant_class:
         LLAMA_QUANT_CLASS_EXACT
         LLAMA_QUANT_CLASS_EMBEDDING
@@ -485,15 +514,14 @@ cdef extern from "llama.h" nogil:
 
     ctypedef struct llama_layout_tensor:
         const char *name
-        const char *source
         int32_t n_dims
         int64_t shape[4]
-        llama_transform transform
-        int32_t group_rows
         llama_quant_class quant_class
         bool optional
+        const char *recipes
 
-    llama_layout *llama_layout_init(const llama_gguf *metadata)
+    llama_layout *llama_layout_init_from_config(const llama_gguf *config)
+    const llama_gguf *llama_layout_get_metadata(const llama_layout *layout)
     int64_t llama_layout_n_tensors(const llama_layout *layout)
     llama_status llama_layout_get_tensor(const llama_layout *layout, int64_t i, llama_layout_tensor *out)
     void llama_layout_free(llama_layout *layout)

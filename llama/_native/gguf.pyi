@@ -1,7 +1,7 @@
 import os
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,10 +17,8 @@ class Tensor(NamedTuple):
 
 class LayoutTensor(NamedTuple):
     name: str
-    source: str
     shape: tuple[int, ...]
-    transform: Literal["none", "pair_rotary", "first_half", "second_half", "rope_factors"]
-    group_rows: int
+    recipes: str
     quant_class: Literal["exact", "embedding", "output", "attention", "feed_forward"]
     optional: bool
 
@@ -41,7 +39,7 @@ class Header:
     def tensor_data(self, index: int) -> memoryview: ...
     def set(self, key: str, value: object) -> None: ...
     def add_tensor(self, name: str, type_name: str, shape: Sequence[int]) -> None: ...
-    def layout(self) -> list[LayoutTensor]: ...
+    def convert(self) -> tuple[dict[str, Any], list[LayoutTensor]]: ...
 
 class Writer:
     def __init__(self, header: Header, path: str | os.PathLike[str]) -> None: ...

@@ -16,18 +16,11 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from llama.errors import ClosedError, UnsupportedModelError
+from llama.errors import ClosedError
 
 Tensor = namedtuple("Tensor", "name type shape size")
-LayoutTensor = namedtuple("LayoutTensor", "name source shape transform group_rows quant_class optional")
+LayoutTensor = namedtuple("LayoutTensor", "name shape recipes quant_class optional")
 
-cdef dict TRANSFORMS = {
-    capi.LLAMA_TRANSFORM_NONE: "none",
-    capi.LLAMA_TRANSFORM_PAIR_ROTARY: "pair_rotary",
-    capi.LLAMA_TRANSFORM_FIRST_HALF: "first_half",
-    capi.LLAMA_TRANSFORM_SECOND_HALF: "second_half",
-    capi.LLAMA_TRANSFORM_ROPE_FACTORS: "rope_factors",
-}
 cdef dict QUANT_CLASSES = {
     capi.LLAMA_QUANT_CLASS_EXACT: "exact",
     capi.LLAMA_QUANT_CLASS_EMBEDDING: "embedding",
@@ -229,10 +222,10 @@ cdef class Header:
             tensor.shape[i] = shape[i] if i < tensor.n_dims else 1
         check(capi.llama_gguf_add_tensor(self.handle, &tensor))
 
-    def layout(self):
-        """Every tensor that a model with this metadata has or may have."""
+    def convert(self):
+        """Reads this as a checkpoint's settings. Returns the model's metadata, and the tensors that it may have."""
         cdef capi.llama_layout_tensor tensor
-        cdef capi.llama_layout *layout = capi.llama_layout_init(self.handle)
+        cdef capi.llama_layout *layout = capi.llama_layout_init_from_config(self.handle)
         if layout == NULL:
             raise last_error()
         result = []
@@ -240,21 +233,16 @@ cdef class Header:
             for i in range(capi.llama_layout_n_tensors(layout)):
                 check(capi.llama_layout_get_tensor(layout, i, &tensor))
                 result.append(to_layout_tensor(&tensor))
+            return read_entries(capi.llama_layout_get_metadata(layout), "replace"), result
         finally:
             capi.llama_layout_free(layout)
-        return result
 
 
 cdef object to_layout_tensor(const capi.llama_layout_tensor *tensor):
-    name = to_text(tensor.name)
-    if tensor.transform not in TRANSFORMS:
-        raise UnsupportedModelError(f"the tensor {name!r} needs the unknown transform {tensor.transform}")
     return LayoutTensor(
-        name=name,
-        source="" if tensor.source == NULL else to_text(tensor.source),
+        name=to_text(tensor.name),
         shape=to_shape(tensor.shape, tensor.n_dims),
-        transform=TRANSFORMS[tensor.transform],
-        group_rows=tensor.group_rows,
+        recipes=to_text(tensor.recipes),
         quant_class=QUANT_CLASSES[tensor.quant_class],
         optional=tensor.optional,
     )

@@ -139,6 +139,23 @@ cdef class ModelHandle:
             if has_fitted(count):
                 return tokens[:count].tolist()
 
+    def tokenize_pair(self, bytes first, bytes second):
+        """The ids of two texts as one input, and the type of each id."""
+        cdef const char *c_first = first
+        cdef const char *c_second = second
+        cdef int32_t first_length = length_of(first), second_length = length_of(second)
+        cdef int32_t count = -min(len(first) + len(second) + 8, INT32_MAX)
+        cdef capi.llama_token *out
+        cdef int32_t *out_types
+        while True:
+            tokens, types = array("i", [0]) * -count, array("i", [0]) * -count
+            out, out_types = <capi.llama_token *>address_of(tokens), <int32_t *>address_of(types)
+            with nogil:
+                count = capi.llama_tokenize_pair(self.vocab, c_first, first_length, c_second, second_length, out,
+                                                 out_types, -count)
+            if has_fitted(count):
+                return tokens[:count].tolist(), types[:count].tolist()
+
     def detokenize(self, ids, bint special):
         tokens = token_array(ids, self.n_vocab)
         cdef const capi.llama_token *c_tokens = <capi.llama_token *>address_of(tokens)

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from llama._native.gguf import Header, Writer, encode
 from llama.convert.config import Config
 from llama.convert.files import quote, refuse_to_overwrite
-from llama.convert.plan import Piece, PlannedTensor, plan_tensors
+from llama.convert.plan import PlannedTensor, plan_tensors
 from llama.convert.progress import byte_progress
 from llama.convert.quants import FILE_TYPES
+from llama.convert.recipes import Piece
 from llama.convert.repository import Repository
 from llama.convert.vocabulary import read_vocabulary
 from llama.convert.weights import StoredTensor, list_tensors
@@ -36,13 +37,9 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
         header.set(key, value)
     header.set("general.name", repository.name)
     header.set("general.quantization_version", np.uint32(QUANTIZATION_VERSION))
-    try:
-        layout = header.layout()
-    except ModelFormatError as error:
-        raise type(error)(f"the config.json of '{label}' cannot be used: {error}") from error
 
     inputs = [repository.fetch(name) for name in repository.settings_files()]
-    for key, value in read_vocabulary(config_path.parent, config.count("vocab_size")).items():
+    for key, value in read_vocabulary(config_path.parent, config.n_vocab).items():
         header.set(key, value)
 
     weights = [repository.fetch(name) for name in repository.weight_files()]
@@ -50,7 +47,7 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
     stored = list_tensors(weights)
     weight_type = weight_type or _exact_type(stored.values())
     header.set("general.file_type", np.uint32(FILE_TYPES[weight_type]))
-    plan = plan_tensors(layout, stored, config, weight_type, label)
+    plan = plan_tensors(stored, config, weight_type, label)
     for tensor in plan:
         header.add_tensor(tensor.role.name, tensor.type, tensor.role.shape)
 
@@ -76,7 +73,7 @@ def _encode_in_order(plan: list[PlannedTensor], label: str) -> Generator[NDArray
     pending: deque[Future[NDArray[np.uint8]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for tensor in plan:
-            for piece in tensor.pieces():
+            for piece in tensor.pieces(label):
                 pending.append(pool.submit(_encode, tensor, piece, label))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
@@ -89,7 +86,7 @@ def _encode(tensor: PlannedTensor, piece: Piece, label: str) -> NDArray[np.uint8
     try:
         return encode(tensor.type, values)
     except ValueError as error:
-        subject = f"the tensor {quote(tensor.role.source or tensor.role.name)} of '{label}'"
+        subject = f"the tensor {quote(tensor.sources[0].name if tensor.sources else tensor.role.name)} of '{label}'"
         if not np.isfinite(values).all():
             raise ModelFormatError(f"{subject} holds {'NaN' if np.isnan(values).any() else 'infinity'}") from error
         raise UnsupportedModelError(f"in {subject}, {error}: convert to BF16 or F32") from error

@@ -12,6 +12,8 @@ SETTINGS_FILES = (
     "generation_config.json",
     "tokenizer.json",
     "tokenizer.model",
+    "spiece.model",
+    "rwkv_vocab_v20230424.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",

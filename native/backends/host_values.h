@@ -15,38 +15,77 @@ struct ValueRows {
     float* operator[](int row) const { return data + row * stride; }
 };
 
-// A graph's values in host memory.
+// A graph's values in host memory, during one replay at a time.
 class HostValues {
 public:
     HostValues(const Graph& graph, int max_tokens)
-        : plan_(plan_buffers(graph, max_tokens)), arena_(plan_.size * sizeof(float), "a micro-batch's activations"),
-          result_id_(graph.result.id) {}
+        : graph_(graph), plan_(plan_buffers(graph, max_tokens)),
+          arena_(plan_.size * sizeof(float), "a micro-batch's activations") {}
 
-    // No rows, at null, for an absent value.
-    ValueRows rows(Value value, const MicroBatch& batch) const {
-        if (!value) return {};
-        const int count = batch.n_rows(value.rows);
-        if (value.id == result_id_) return {batch.result, static_cast<size_t>(value.width), count};
-        const BufferPlan::Place& place = plan_.places[value.id];
-        return {arena_.as<float>() + place.offset, place.stride, count};
+    // Calls execute(op) for each of the batch's ops that computes something.
+    void replay(const MicroBatch& batch, const auto& execute) {
+        result_ = batch.result;
+        n_rows_ = static_cast<int>(batch.positions.size());
+        for (const Op& op : graph_.ops_of(batch.stage)) {
+            batch.poll();
+            std::visit(
+                [&]<class Specific>(const Specific& specific) {
+                    if constexpr (std::is_same_v<Specific, op::KeepOutputs> || std::is_same_v<Specific, op::Emit>) {
+                        move_rows(specific, batch);
+                    } else {
+                        if constexpr (std::is_same_v<Specific, op::MatMul>) show_inputs(specific, batch);
+                        execute(specific);
+                    }
+                },
+                op);
+            if (n_rows_ == 0) return;
+        }
     }
 
-    // Call before a product runs.
+    // No rows, at null, for an absent value.
+    ValueRows rows(Value value) const {
+        if (!value) return {};
+        if (value.id == graph_.result.id) {
+            return {result_ + value.first_column, static_cast<size_t>(graph_.result.width), n_rows_};
+        }
+        const BufferPlan::Place& place = plan_.places[value.id];
+        return {arena_.as<float>() + place.offset + value.first_column, place.stride, n_rows_};
+    }
+
+private:
+    void move_rows(const op::KeepOutputs& op, const MicroBatch& batch) {
+        n_rows_ = static_cast<int>(batch.outputs.size());
+        for (const Value value : op.live) {
+            const ValueRows all = rows(value);
+            for (int t = 0; t < n_rows_; ++t) {
+                if (batch.outputs[t] != t) std::copy_n(all[batch.outputs[t]], value.width, all[t]);
+            }
+        }
+    }
+
+    void move_rows(const op::Emit& op, const MicroBatch& batch) {
+        const ValueRows in = rows(op.in);
+        const size_t width = op.in.width;
+        for (int t = 0; batch.embeddings && t < in.count; ++t) std::copy_n(in[t], width, batch.embeddings + t * width);
+        if (!batch.result) n_rows_ = 0;
+    }
+
     void show_inputs(const op::MatMul& op, const MicroBatch& batch) const {
         if (!batch.observe) return;
-        const ValueRows in = rows(op.in, batch), experts = rows(op.experts, batch);
+        const ValueRows in = rows(op.in), experts = rows(op.experts);
         for (int t = 0; t < in.count; ++t) {
             for (int choice = 0; choice < op.choices(); ++choice) {
-                batch.observe(op, op.experts ? static_cast<int>(experts[t][choice]) : 0,
+                batch.observe(op, op.expert(experts[t], choice),
                               in[t] + (op.shares_input() ? 0 : choice * op.columns()));
             }
         }
     }
 
-private:
+    const Graph& graph_;
     BufferPlan plan_;
     Buffer arena_;
-    int result_id_;
+    float* result_ = nullptr;
+    int n_rows_ = 0;
 };
 
 } // namespace llama

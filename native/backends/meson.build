@@ -2,9 +2,16 @@ core_sources += files(
   'cpu/attention.cpp',
   'cpu/backend.cpp',
   'cpu/matmul.cpp',
+  'cpu/routing.cpp',
+  'cpu/rows.cpp',
   'cpu/tiers.cpp',
   'cpu/weights.cpp',
+  'host_pages.cpp',
+  'reference/attention.cpp',
   'reference/backend.cpp',
+  'reference/experts.cpp',
+  'reference/products.cpp',
+  'reference/rows.cpp',
   'registry.cpp',
 )
 
@@ -18,6 +25,7 @@ endif
 foreach tier, flags : tiers
   kernel_libraries += static_library(
     'kernels-' + tier,
+    'cpu/kernels/formats.cpp',
     'cpu/kernels/tier.cpp',
     cpp_args: flags + ['-DLLAMA_TIER=' + tier, '-DLLAMA_TIER_' + tier],
     include_directories: core_includes,

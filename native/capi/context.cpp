@@ -9,12 +9,31 @@ using namespace llama::capi;
 
 namespace {
 
+// Of an enum that runs from -1, for the model's own.
+int choice(const char* name, const auto& value, int highest) {
+    const auto id = static_cast<int32_t>(id_of(value));
+    if (id < -1 || id > highest) fail(Status::invalid_argument, name, " cannot be ", id);
+    return id;
+}
+
+RopeOverrides rope_overrides(const llama_context_params& params) {
+    const int scaling = choice("rope_scaling_type", params.rope_scaling_type, LLAMA_ROPE_SCALING_TYPE_MAX_VALUE);
+    return {
+        .scaling = static_cast<RopeOverrides::Scaling>(scaling),
+        .base = params.rope_freq_base,
+        .scale = params.rope_freq_scale,
+        .magnitude = std::max(params.yarn_attn_factor, 0.0f),
+        .yarn_mix = params.yarn_ext_factor < 0 ? std::nullopt : std::optional(params.yarn_ext_factor),
+        .fast_turns = std::max(params.yarn_beta_fast, 0.0f),
+        .slow_turns = std::max(params.yarn_beta_slow, 0.0f),
+        .original_length = params.yarn_orig_ctx,
+    };
+}
+
 ContextOptions context_options(const llama_context_params& params) {
     check_reserved(params);
-    for (const llama_type type : {params.type_k, params.type_v}) {
-        if (type == LLAMA_TYPE_F16) continue;
-        fail(Status::unsupported, "a KV cache of type ", info(static_cast<Type>(type)).name, " is not supported");
-    }
+    const int pooling = choice("pooling_type", params.pooling_type, LLAMA_POOLING_TYPE_RANK);
+    choice("attention_type", params.attention_type, LLAMA_ATTENTION_TYPE_NON_CAUSAL);
     if (params.n_batch == 0) fail(Status::invalid_argument, "n_batch cannot be 0");
     return {
         .n_ctx = params.n_ctx,
@@ -23,8 +42,10 @@ ContextOptions context_options(const llama_context_params& params) {
         .spare_sequences = params.kv_unified,
         .n_threads = params.n_threads,
         .n_threads_batch = params.n_threads_batch,
-        .rope_base = params.rope_freq_base,
-        .rope_scale = params.rope_freq_scale,
+        .key_type = static_cast<Type>(params.type_k),
+        .value_type = static_cast<Type>(params.type_v),
+        .rope = rope_overrides(params),
+        .pooling = pooling < 0 ? std::nullopt : std::optional(static_cast<Pooling>(pooling)),
     };
 }
 
@@ -36,6 +57,22 @@ public:
 private:
     llama_memory_i& memory_;
 };
+
+int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)(const Batch&)) {
+    switch (guard_status([&] {
+        Context& context = idle(ctx);
+        const Decoding running(ctx->memory);
+        (context.*
+         stage)({batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits});
+    })) {
+    case LLAMA_STATUS_OK: return 0;
+    case LLAMA_STATUS_CONTEXT_FULL: return 1;
+    case LLAMA_STATUS_ABORTED: return 2;
+    case LLAMA_STATUS_INVALID_ARGUMENT: return -1;
+    case LLAMA_STATUS_OUT_OF_MEMORY: return -2;
+    default: return -3;
+    }
+}
 
 int32_t count_of(const llama_context* ctx, int (Context::*count)() const) {
     return guard(0, [&] { return (live(ctx).context.*count)(); });
@@ -63,6 +100,10 @@ llama_context_params llama_context_default_params(void) {
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_AUTO;
     params.offload_kqv = params.op_offload = true;
     params.type_k = params.type_v = LLAMA_TYPE_F16;
+    params.rope_scaling_type = LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED;
+    params.pooling_type = LLAMA_POOLING_TYPE_UNSPECIFIED;
+    params.attention_type = LLAMA_ATTENTION_TYPE_UNSPECIFIED;
+    params.yarn_ext_factor = params.yarn_attn_factor = params.yarn_beta_fast = params.yarn_beta_slow = -1;
     return params;
 }
 
@@ -72,6 +113,8 @@ llama_context* llama_init_from_model(llama_model* model, llama_context_params pa
         if (!model->loaded) fail(Status::invalid_argument, "the model was loaded with vocab_only, so it cannot run");
         auto* ctx = new llama_context(model->callers_share, context_options(params), params);
         llama_set_abort_callback(ctx, params.abort_callback, params.abort_callback_data);
+        ctx->context.wants_embeddings = params.embeddings;
+        ctx->context.causal = params.attention_type != LLAMA_ATTENTION_TYPE_NON_CAUSAL;
         return ctx;
     });
 }
@@ -123,32 +166,20 @@ void llama_set_abort_callback(llama_context* ctx, llama_abort_callback abort_cal
     });
 }
 
-int32_t llama_decode(llama_context* ctx, llama_batch batch) {
-    switch (guard_status([&] {
-        Context& context = idle(ctx);
-        const Decoding running(ctx->memory);
-        context.decode(
-            {batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits});
-    })) {
-    case LLAMA_STATUS_OK: return 0;
-    case LLAMA_STATUS_CONTEXT_FULL: return 1;
-    case LLAMA_STATUS_ABORTED: return 2;
-    case LLAMA_STATUS_INVALID_ARGUMENT: return -1;
-    case LLAMA_STATUS_OUT_OF_MEMORY: return -2;
-    default: return -3;
-    }
-}
+int32_t llama_decode(llama_context* ctx, llama_batch batch) { return run(ctx, batch, &Context::decode); }
+
+int32_t llama_encode(llama_context* ctx, llama_batch batch) { return run(ctx, batch, &Context::encode); }
 
 void llama_synchronize(llama_context* ctx) {
     guard_void([&] { live(ctx); });
 }
 
 float* llama_get_logits(llama_context* ctx) {
-    return guard_pointer([&] { return live(ctx).context.all_logits(); });
+    return guard_pointer([&] { return live(ctx).context.outputs().all_logits(); });
 }
 
 float* llama_get_logits_ith(llama_context* ctx, int32_t i) {
-    return guard_pointer([&] { return live(ctx).context.logits(i); });
+    return guard_pointer([&] { return live(ctx).context.outputs().logits(i); });
 }
 
 llama_status llama_set_input_statistics(llama_context* ctx, bool collect) {

@@ -7,14 +7,14 @@
 
 struct llama_memory_i : llama::capi::Handle<llama_memory_i> {
     static constexpr char kind[] = "context's memory";
-    explicit llama_memory_i(llama::KvCache& kv_cache) : cache(kv_cache) {}
+    explicit llama_memory_i(llama::Memory& owned) : cache(owned) {}
 
     // Throws while llama_decode runs, which a callback or another thread must not disturb.
     void check_idle() const {
         if (decoding) llama::fail(llama::Status::invalid_argument, "the context is in use: llama_decode is running");
     }
 
-    llama::KvCache& cache;
+    llama::Memory& cache;
     std::atomic<bool> decoding = false;
 };
 
@@ -22,7 +22,7 @@ struct llama_context : llama::capi::Handle<llama_context> {
     static constexpr char kind[] = "context";
     llama_context(std::shared_ptr<llama_model> owner, const llama::ContextOptions& options,
                   const llama_context_params& given)
-        : model(std::move(owner)), context(*model->loaded, options), memory(context.cache()), params(given) {}
+        : model(std::move(owner)), context(*model->loaded, options), memory(context.memory()), params(given) {}
 
     const std::shared_ptr<llama_model> model;
     llama::Context context;
@@ -38,7 +38,7 @@ inline Context& idle(llama_context* ctx) {
     return ctx->context;
 }
 
-inline KvCache& idle(llama_memory_t memory) {
+inline Memory& idle(llama_memory_t memory) {
     live(memory).check_idle();
     return memory->cache;
 }

@@ -7,14 +7,14 @@ using namespace llama::capi;
 
 namespace {
 
-KvCache& cache_with(llama_memory_t mem, llama_seq_id seq) {
-    KvCache& cache = idle(mem);
+Memory& cache_with(llama_memory_t mem, llama_seq_id seq) {
+    Memory& cache = idle(mem);
     check_sequence_id(seq, cache.n_sequences());
     return cache;
 }
 
 // Also from within an abort callback.
-const KvCache& cache_to_read(llama_memory_t mem, llama_seq_id seq) {
+const Memory& cache_to_read(llama_memory_t mem, llama_seq_id seq) {
     check_sequence_id(seq, live(mem).cache.n_sequences());
     return mem->cache;
 }
@@ -23,7 +23,7 @@ struct Slots {
     int begin, end;
 };
 
-Slots slots_in_range(const KvCache& cache, int seq, llama_pos p0, llama_pos p1) {
+Slots slots_in_range(const Memory& cache, int seq, llama_pos p0, llama_pos p1) {
     const auto slot = [&](llama_pos p) { return std::clamp(p - cache.first_position(seq), 0, cache.length(seq)); };
     return {p0 < 0 ? 0 : slot(p0), p1 < 0 ? cache.length(seq) : slot(p1)};
 }
@@ -41,7 +41,7 @@ void llama_memory_clear(llama_memory_t mem, bool data) {
 bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1) {
     return guard(false, [&] {
         const int first = std::max(seq_id, 0);
-        KvCache& cache = cache_with(mem, first);
+        Memory& cache = cache_with(mem, first);
         const int last = seq_id < 0 ? cache.n_sequences() - 1 : seq_id;
         for (int seq = first; seq <= last; ++seq) {
             const auto [begin, end] = slots_in_range(cache, seq, p0, p1);
@@ -59,7 +59,7 @@ bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, 
 void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_id seq_id_dst, llama_pos p0,
                          llama_pos p1) {
     guard_void([&] {
-        KvCache& cache = cache_with(mem, seq_id_src);
+        Memory& cache = cache_with(mem, seq_id_src);
         check_sequence_id(seq_id_dst, cache.n_sequences());
         if (seq_id_src == seq_id_dst) return;
         const auto [begin, end] = slots_in_range(cache, seq_id_src, p0, p1);
@@ -77,7 +77,7 @@ void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_
 
 void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id) {
     guard_void([&] {
-        KvCache& cache = cache_with(mem, seq_id);
+        Memory& cache = cache_with(mem, seq_id);
         for (int seq = 0; seq < cache.n_sequences(); ++seq) {
             if (seq != seq_id) cache.truncate(seq, 0);
         }
@@ -86,7 +86,7 @@ void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id) {
 
 llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id) {
     return guard(-1, [&] {
-        const KvCache& cache = cache_to_read(mem, seq_id);
+        const Memory& cache = cache_to_read(mem, seq_id);
         return cache.length(seq_id) > 0 ? cache.first_position(seq_id) : -1;
     });
 }

@@ -2,6 +2,7 @@ capi_sources += files(
   'batch.cpp',
   'boundary.cpp',
   'context.cpp',
+  'embeddings.cpp',
   'gguf.cpp',
   'layout.cpp',
   'library.cpp',

@@ -39,6 +39,12 @@ int32_t size_of(const llama_model* handle, int Hyperparameters::* size, const ch
     });
 }
 
+// With vocab_only there is no graph to ask.
+template <class Answer>
+Answer ask_graph(const llama_model* model, Answer otherwise, auto question) {
+    return guard(otherwise, [&] { return live(model).loaded ? question(model->loaded->whole()) : otherwise; });
+}
+
 uint64_t sum_over_tensors(const llama_model* model, auto measure) {
     return guard(uint64_t{0}, [&] {
         uint64_t total = 0;
@@ -173,19 +179,49 @@ uint64_t llama_model_size(const llama_model* model) { return sum_over_tensors(mo
 
 uint64_t llama_model_n_params(const llama_model* model) { return sum_over_tensors(model, &gguf::TensorInfo::count); }
 
-// Every built-in architecture is a decoder alone.
 bool llama_model_has_encoder(const llama_model* model) {
-    guard_status([&] { live(model); });
-    return false;
+    return ask_graph(model, false, [](const Graph& graph) { return graph.n_encoder_ops > 0; });
 }
 
 bool llama_model_has_decoder(const llama_model* model) {
-    return guard_status([&] { live(model); }) == LLAMA_STATUS_OK;
+    return guard(false, [&] { return !live(model).loaded || !model->loaded->whole().ops_of(Stage::decoder).empty(); });
+}
+
+bool llama_model_is_recurrent(const llama_model* model) {
+    return ask_graph(model, false,
+                     [](const Graph& graph) { return graph.memory.uses(Pool::state) && graph.memory.caches.empty(); });
+}
+
+bool llama_model_is_hybrid(const llama_model* model) {
+    return ask_graph(model, false,
+                     [](const Graph& graph) { return graph.memory.uses(Pool::state) && !graph.memory.caches.empty(); });
+}
+
+int32_t llama_model_n_swa(const llama_model* model) {
+    return ask_graph(model, 0, [](const Graph& graph) { return graph.memory.longest_window(); });
+}
+
+uint32_t llama_model_n_cls_out(const llama_model* model) {
+    return ask_graph(model, 0, [](const Graph& graph) { return std::max(graph.n_classes, 1); });
+}
+
+int32_t llama_model_n_embd_out(const llama_model* model) {
+    return ask_graph(model, 0, [](const Graph& graph) { return graph.embedding_width; });
+}
+
+const char* llama_model_cls_label(const llama_model* model, uint32_t i) {
+    return guard_pointer([&] {
+        const auto* labels =
+            metadata_of(model).texts(ArchitectureKeys(metadata_of(model)).full_name("classifier.output_labels"));
+        return labels && i < labels->size() ? (*labels)[i].c_str() : nullptr;
+    });
 }
 
 llama_token llama_model_decoder_start_token(const llama_model* model) {
-    guard_status([&] { live(model); });
-    return LLAMA_TOKEN_NULL;
+    return guard(LLAMA_TOKEN_NULL, [&] {
+        const ArchitectureKeys keys(metadata_of(model));
+        return keys.count("decoder_start_token_id", LLAMA_TOKEN_NULL, model->vocab->vocab.size() - 1, LLAMA_TOKEN_NULL);
+    });
 }
 
 const char* llama_model_chat_template(const llama_model* model, const char* name) {

@@ -11,14 +11,18 @@
 
 namespace llama {
 
-// The storage behind a KV cache, in the backend's own layout. memory/ decides which page holds what.
+// The storage behind a context's memory, in the backend's own layout. memory/ decides which page holds what.
 class PageStore {
 public:
     virtual ~PageStore() = default;
-    // Makes room for one more page. Ids count up from 0.
-    virtual void add_page() = 0;
-    virtual void copy_page(PageId from, PageId to) = 0;
+    // Makes room for one more page. Each pool's ids count up from 0.
+    virtual void add_page(Pool pool) = 0;
+    virtual void copy_page(Pool pool, PageId from, PageId to) = 0;
+    virtual void zero_page(Pool pool, PageId page) = 0;
     virtual void release_pages() = 0;
+    // One of a page's slots, in the form that MemoryLayout::slot_bytes describes, which is the same on every backend.
+    virtual void read_slot(Pool pool, PageId page, int slot, std::byte* out) const = 0;
+    virtual void write_slot(Pool pool, PageId page, int slot, const std::byte* in) = 0;
 };
 
 // A graph made ready to run, with its scratch memory.
@@ -34,8 +38,8 @@ public:
     virtual ~Residence() = default;
     // Whether running reads any weight from the file.
     virtual bool reads_source() const = 0;
-    virtual std::unique_ptr<PageStore> make_pages(const Graph& graph) const = 0;
-    // The pages come from make_pages, for a graph with these layers. They and the graph must outlive the executor.
+    virtual std::unique_ptr<PageStore> make_pages(const MemoryLayout& layout) const = 0;
+    // The pages come from make_pages, for the graph's layout. They and the graph must outlive the executor.
     virtual std::unique_ptr<Executor> compile(const Graph& graph, PageStore& pages, int max_tokens) const = 0;
 };
 

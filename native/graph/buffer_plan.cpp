@@ -27,21 +27,21 @@ size_t first_gap(const std::map<size_t, size_t>& taken, size_t size) {
 
 BufferPlan plan_buffers(const Graph& graph, int max_tokens) {
     std::vector<std::vector<Value>> touched;
-    std::vector<size_t> last_use(graph.n_values);
+    std::vector<size_t> last_use(graph.widths.size());
     for (const Op& op : graph.ops) {
-        std::vector<Value> values = std::visit([](const auto& specific) { return specific.values(); }, op);
+        std::vector<Value> values = values_of(op);
         std::erase_if(values, [&](Value value) { return !value || value.id == graph.result.id; });
         for (const Value value : values) last_use[value.id] = touched.size();
         touched.push_back(std::move(values));
     }
 
-    BufferPlan plan{.places = std::vector<BufferPlan::Place>(graph.n_values)};
+    BufferPlan plan{.places = std::vector<BufferPlan::Place>(graph.widths.size())};
     std::map<size_t, size_t> taken; // begin to end
     for (size_t step = 0; step < touched.size(); ++step) {
         for (const Value value : touched[step]) {
             BufferPlan::Place& place = plan.places[value.id];
             if (place.stride != 0) continue;
-            place.stride = stride_for(value.width);
+            place.stride = stride_for(graph.widths[value.id]);
             const size_t size = place.stride * max_tokens;
             place.offset = first_gap(taken, size);
             taken[place.offset] = place.offset + size;

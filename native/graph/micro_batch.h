@@ -1,22 +1,37 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
 
 #include "base/thread_pool.h"
-#include "graph/ops.h"
+#include "graph/graph.h"
 
 namespace llama {
 
 using PageId = int32_t;
 
-// Neighbouring rows of a micro-batch that continue one sequence.
+// Neighbouring rows of a micro-batch that continue one sequence. With recurrent layers, a sequence has at most one.
 struct Run {
     int first_row;
     int n_rows;
     int first_slot;
-    std::span<const PageId> pages; // the whole sequence's, with room for these rows
+    // The whole sequence's, with room for these rows. A window's pages that no row sees may be gone, and are then -1.
+    ByPool<std::span<const PageId>> pages = {};
+    int n_encoded = 0;  // slots in the `encoded` pages
+    bool causal = true; // false: each row also sees the run's later ones
+
+    struct Slots {
+        int begin, end;
+    };
+
+    // What the run's row `i` sees of a cache. Neither bound falls as `i` rises.
+    Slots visible(const KvShape& cache, int i) const {
+        if (cache.encoded) return {0, n_encoded};
+        const int next = first_slot + i + 1;
+        return {cache.window > 0 ? std::max(next - cache.window, 0) : 0, causal ? next : first_slot + n_rows};
+    }
 };
 
 // Is shown each vector that a product takes in, and the expert that it goes to.
@@ -28,14 +43,26 @@ struct MicroBatch {
     const int32_t* tokens;        // either an id for each row,
     const float* vectors;         // or a hidden state
     std::span<const Run> runs;    // covering all the rows, in order
-    std::span<const int> outputs; // the rows whose output is wanted
-    float* result;                // room for the graph's result, row after row
+    std::span<const int> outputs; // the rows whose output is wanted, rising
+    float* result;                // room for the graph's result, row after row, or null
 
     ThreadPool& threads;
     const std::function<void()>& poll; // called between ops; it throws to stop the replay
     InputObserver observe = {};
 
-    int n_rows(Rows rows) const { return static_cast<int>(rows == Rows::tokens ? positions.size() : outputs.size()); }
+    Stage stage = Stage::decoder;
+    float* embeddings = nullptr;       // room for what op::Emit hands out, or null
+    const int32_t* segments = nullptr; // for each row, which text of a pair it is in. Null: the first
+    // For multi-section RoPE, each row's position on axes 0 to 3. Null: `positions` serves for them all.
+    std::array<const int32_t*, 4> axes = {};
+
+    int32_t position(int row, int axis) const { return axes[axis] ? axes[axis][row] : positions[row]; }
+
+    int32_t index(op::Lookup::By by, int row) const {
+        if (by == op::Lookup::By::position) return positions[row];
+        const int32_t* const indices = by == op::Lookup::By::token ? tokens : segments;
+        return indices ? indices[row] : 0;
+    }
 };
 
 } // namespace llama

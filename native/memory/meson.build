@@ -1,1 +1,1 @@
-core_sources += files('kv_cache.cpp')
+core_sources += files('memory.cpp', 'page_pool.cpp')

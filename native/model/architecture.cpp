@@ -3,19 +3,34 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "model/arch/families.h"
 
 namespace llama {
+
+#define LLAMA_FAMILY(name)                                                                                             \
+    namespace family_##name {                                                                                          \
+        Family family();                                                                                               \
+    }
+LLAMA_FAMILIES
+#undef LLAMA_FAMILY
+
 namespace {
 
-constexpr Architecture architectures[] = {
-    {"llama", {"llama", "mistral"}, build_llama},
-    {"granite", {"granite"}, build_granite},
-    {"granitemoe", {"granitemoe"}, build_granite},
-};
+const std::vector<Architecture>& architectures() {
+    static const std::vector<Architecture> all = [] {
+        std::vector<Architecture> list;
+#define LLAMA_FAMILY(name) std::ranges::copy(family_##name::family(), std::back_inserter(list));
+        LLAMA_FAMILIES
+#undef LLAMA_FAMILY
+        std::ranges::sort(list, {}, [](const Architecture& entry) { return std::string_view(entry.name); });
+        return list;
+    }();
+    return all;
+}
 
 const Architecture& architecture_named(std::string_view name) {
     std::string known;
-    for (const Architecture& architecture : architectures) {
+    for (const Architecture& architecture : architectures()) {
         if (architecture.name == name) return architecture;
         known += concat(known.empty() ? "" : ", ", architecture.name);
     }
@@ -30,11 +45,15 @@ ArchitectureKeys supported_keys(const gguf::Metadata& metadata) {
     return keys;
 }
 
-const Architecture* architecture_for_checkpoint(std::string_view model_type) {
-    for (const Architecture& architecture : architectures) {
-        if (!model_type.empty() && std::ranges::count(architecture.model_types, model_type) > 0) return &architecture;
+const Architecture& architecture_for_checkpoint(std::string_view model_type) {
+    std::string known;
+    for (const Architecture& architecture : architectures()) {
+        for (const std::string_view type : architecture.model_types) {
+            if (type == model_type) return architecture;
+            known += concat(known.empty() ? "" : ", ", type);
+        }
     }
-    return nullptr;
+    fail(Status::unsupported, "the model_type ", quote(model_type), " is not supported (these are: ", known, ")");
 }
 
 Graph build_graph(const ArchitectureKeys& keys, const Hyperparameters& sizes, WeightSource& weights, LayerRange range) {
@@ -43,11 +62,12 @@ Graph build_graph(const ArchitectureKeys& keys, const Hyperparameters& sizes, We
     return std::move(decoder.graph);
 }
 
-std::vector<TensorSpec> layout_of(const gguf::Metadata& metadata) {
+std::vector<TensorSpec> layout_of(const gguf::File& file) {
+    const gguf::Metadata& metadata = file.metadata;
     const ArchitectureKeys keys = supported_keys(metadata);
     const std::vector<std::string>* tokens = metadata.texts("tokenizer.ggml.tokens");
     const Hyperparameters sizes(keys, tokens ? static_cast<int>(tokens->size()) : 0);
-    LayoutRecorder recorder;
+    LayoutRecorder recorder(file);
     build_graph(keys, sizes, recorder, {0, sizes.n_layer});
     return std::move(recorder.specs);
 }

@@ -1,88 +1,117 @@
 #include "model/decoder.h"
 
-#include <cmath>
+#include <algorithm>
+
+#include "base/error.h"
 
 namespace llama {
 
-bool Layer::has_experts() const { return decoder.sizes.n_expert > 0; }
+using Part = TensorSpec::Part;
 
-Value Layer::normed(const Role& gain) const { return decoder.normed(gain, index); }
+Layer::Layer(Decoder& owner, int number)
+    : decoder(owner), graph(owner.graph), index(number),
+      sizes(number < 0 ? LayerSizes{} : owner.sizes.layers[std::min(number, owner.sizes.n_layer - 1)]) {}
 
-Linear Layer::linear(const Role& role, int rotary_rows) const {
-    const auto find = [&](TensorSpec::Part part) {
-        TensorSpec spec(role, part, decoder.sizes, index);
-        spec.optional = part == TensorSpec::Part::bias;
-        if (rotary_rows > 0) {
-            spec.transform = Transform::pair_rotary;
-            spec.group_rows = rotary_rows;
-        }
-        return decoder.weights_.find(spec);
-    };
-    return {find(TensorSpec::Part::weight), find(TensorSpec::Part::bias)};
+bool Layer::has(const Role& role) const { return decoder.weights.has(TensorSpec::name_of(role, Part::weight, index)); }
+
+const Weight* Layer::find(const Role& role, Part part, const Shape& shape, Need need, const std::string& steps) const {
+    TensorSpec spec(role, part, index, shape);
+    spec.optional = need == Need::optional;
+    spec.steps = steps;
+    return decoder.weights.find(spec);
 }
 
-void Layer::project_onto_stream(Value in, Linear output) const {
-    // Once the last layer has mixed the tokens, only those whose logits are wanted matter.
-    if (index == decoder.sizes.n_layer - 1) {
-        in = decoder.outputs_of(in);
-        decoder.stream = decoder.outputs_of(decoder.stream);
-    }
-    decoder.stream = decoder.graph.add_product(
-        {.in = in, .products = {{output}}, .scale = decoder.residual_scale, .residual = decoder.stream});
+const Weight* Layer::weight(const Role& role, const Shape& shape, Need need) const {
+    return find(role, Part::weight, shape, need);
+}
+
+const Weight* Layer::bias(const Role& role, const Shape& shape, Need need) const {
+    return find(role, Part::bias, shape, need);
+}
+
+Linear Layer::linear(const Role& role, const Shape& shape, const std::string& steps) const {
+    return {find(role, Part::weight, shape, Need::required, steps),
+            find(role, Part::bias, Shape(shape.begin() + 1, shape.end()), Need::optional, steps)};
+}
+
+void Layer::ignore(const Role& role) const { decoder.weights.ignore(in_layer(role.name, index) + "."); }
+
+Value Layer::norm(const Role* gain, Value in, NormOptions options) const {
+    const int size = options.size > 0 ? options.size : in.width;
+    return graph.add_norm({
+        .in = in,
+        .gain = gain ? weight(*gain, {size}) : nullptr,
+        .bias = gain && decoder.centred_norms ? bias(*gain, {size}, Need::optional) : nullptr,
+        .epsilon = options.epsilon > 0 ? options.epsilon : decoder.sizes.norm_epsilon,
+        .centred = decoder.centred_norms,
+        .size = size,
+        .residual = options.residual,
+    });
+}
+
+Value Layer::project(const Role& role, Value in, int rows, Onto onto, Activation activation) const {
+    return graph.add_product({in, {{linear(role, {in.width, rows})}}, activation, onto.scale, onto.residual});
 }
 
 void Decoder::embed(float scale) {
-    embedding_ = weight(role::token_embedding);
-    stream = graph.new_value(sizes.n_embd);
-    graph.ops.push_back(range_.begin == 0 ? op::Input{embedding_, scale, stream} : op::Input{.out = stream});
+    embedding_ = outside().weight(role::token_embedding, {sizes.n_embd, sizes.n_vocab});
+    stream = graph.add(range.begin == 0 ? op::Input{embedding_, scale, {}} : op::Input{.out = {}}, sizes.n_embd);
+    graph.input_width = sizes.n_embd;
+    for (int i = 0; i < sizes.n_draft_layers; ++i) weights.ignore(concat("blk.", sizes.n_layer + i, "."));
 }
 
 std::vector<Layer> Decoder::layers() {
     std::vector<Layer> all;
-    for (int index = range_.begin; index < range_.end; ++index) all.emplace_back(*this, index);
+    for (int index = range.begin; index < range.end; ++index) all.emplace_back(*this, index);
     return all;
 }
 
-void Decoder::predict(float scale) {
+void Decoder::predict(Head head) {
     graph.result = stream;
-    if (range_.end < sizes.n_layer) return;
+    if (range.end < sizes.n_layer) return;
 
-    stream = outputs_of(stream);
-    const Value hidden = normed(role::output_norm);
-    const Weight* head = weight(role::output_head, true);
-    graph.result = graph.add_product({.in = hidden, .products = {{{head ? head : embedding_}}}, .scale = scale});
+    const Value hidden = head.norm ? outside().norm(head.norm, stream) : stream;
+    emit(hidden);
+    const Weight* const own = outside().weight(role::output_head, {sizes.n_embd, sizes.n_vocab}, Need::optional);
+    graph.result = graph.add_product({
+        .in = hidden,
+        .products = {{{own ? own : embedding_}}},
+        .scale = head.cap > 0 ? head.scale / head.cap : head.scale,
+    });
+    if (head.cap > 0)
+        graph.result = graph.add_elementwise({.in = graph.result, .activation = Activation::tanh, .scale = head.cap});
+    graph.narrow_to_outputs();
 }
 
-Value Decoder::rope_angles() {
-    if (rope_angles_ || sizes.rope_dimensions == 0) return rope_angles_;
-
-    std::vector<float> frequencies;
-    for (int i = 0; i < sizes.rope_dimensions; i += 2) {
-        const float exponent = static_cast<float>(i) / static_cast<float>(sizes.rope_dimensions);
-        frequencies.push_back(sizes.rope_scale / std::pow(sizes.rope_base, exponent));
-    }
-    rope_angles_ = graph.new_value(sizes.rope_dimensions);
-    graph.ops.push_back(op::RopeAngles{std::move(frequencies), weight(role::rope_divisors, true), rope_angles_});
-    return rope_angles_;
+void Decoder::emit(Value hidden) {
+    graph.ops.push_back(op::Emit{hidden});
+    graph.embedding_width = hidden.width;
 }
 
-const Weight* Decoder::weight(const Role& role, bool optional, int layer) {
-    TensorSpec spec(role, TensorSpec::Part::weight, sizes, layer);
-    spec.optional = optional;
-    return weights_.find(spec);
+void Decoder::end_encoder() {
+    graph.narrow_to_outputs();
+    graph.n_encoder_ops = graph.ops.size();
+    angles_.clear();
 }
 
-Value Decoder::normed(const Role& gain, int layer) {
-    const Value out = graph.new_value(stream.width, stream.rows);
-    graph.ops.push_back(op::Norm{stream, weight(gain, false, layer), sizes.norm_epsilon, out});
-    return out;
+Value Decoder::angles(const Rope& rope) {
+    if (Rope::checked_dimensions(rope.dimensions) == 0) return {};
+    const auto known = std::ranges::find(angles_, rope, &std::pair<Rope, Value>::first);
+    if (known != angles_.end()) return known->second;
+    const op::RopeAngles op{rope.frequencies(rope_divisors(rope)), rope.total_magnitude(), rope.axes};
+    return angles_.emplace_back(rope, graph.add(op, rope.dimensions)).second;
 }
 
-Value Decoder::outputs_of(Value value) {
-    if (value.rows == Rows::outputs) return value;
-    const Value out = graph.new_value(value.width, Rows::outputs);
-    graph.ops.push_back(op::SelectOutputs{value, out});
-    return out;
+std::span<const float> Decoder::rope_divisors(const Rope& rope) {
+    if (!rope.divided) return {};
+    const auto read = [&](const Role& role) {
+        TensorSpec spec(role, Part::weight, -1, {rope.dimensions / 2});
+        spec.optional = true;
+        return weights.constants(spec);
+    };
+    const auto usual = read(role::rope_divisors);
+    const auto for_long = read(role::long_rope_divisors), for_short = read(role::short_rope_divisors);
+    return !usual.empty() ? usual : sizes.n_ctx > rope.original_length ? for_long : for_short;
 }
 
 } // namespace llama

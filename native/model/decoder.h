@@ -1,6 +1,7 @@
 // What an architecture is written against: a residual stream that blocks add to, layer by layer.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "graph/graph.h"
@@ -15,58 +16,111 @@ struct LayerRange {
     int end;
 };
 
+// Where a block's result goes: residual + scale * result. A block folds this into its last op.
+struct Onto {
+    Value residual = {};
+    float scale = 1;
+};
+
+// The norms around a block. Null: none.
+struct Norms {
+    const Role* before;
+    const Role* after = nullptr;
+};
+
+struct NormOptions {
+    int size = 0;      // of each group, and of the gain. 0: the whole row
+    float epsilon = 0; // 0: the model's
+    Value residual = {};
+};
+
+enum class Need { required, optional };
+
 class Decoder;
 
+// Finds one layer's tensors, and adds ops that use them.
 class Layer {
 public:
-    Layer(Decoder& owner, int number) : decoder(owner), index(number) {}
+    Layer(Decoder& owner, int number);
 
-    // Adds a block of model/blocks.h to the residual stream.
-    void add(const auto& block) const { block.build(*this); }
-    bool has_experts() const;
+    // Adds a block to the residual stream. A block has `Value apply(layer, in, onto)`, and names its usual `norm`.
+    template <class Block>
+    void add(const Block& block, Norms norms = {Block::norm}) const;
 
-    // For blocks to build with.
-    Value normed(const Role& gain) const;
-    Linear linear(const Role& role, int rotary_rows = 0) const;
-    // stream += the decoder's residual scale * output(in)
-    void project_onto_stream(Value in, Linear output) const;
+    bool has(const Role& role) const;
+    const Weight* weight(const Role& role, const Shape& shape, Need need = Need::required) const;
+    const Weight* bias(const Role& role, const Shape& shape, Need need = Need::required) const;
+    // A matrix or a bank, with its bias if it has one. Conversion takes `steps` after each one's recipe.
+    Linear linear(const Role& role, const Shape& shape, const std::string& steps = {}) const;
+    // Lets a file hold the role's tensors in this layer, though they have no use.
+    void ignore(const Role& role) const;
+
+    // Null: with no gain.
+    Value norm(const Role* gain, Value in, NormOptions options = {}) const;
+    Value project(const Role& role, Value in, int rows, Onto onto = {}, Activation activation = Activation::none) const;
 
     Decoder& decoder;
-    const int index;
+    Graph& graph;
+    const int index; // -1 outside the layers
+    const LayerSizes sizes;
+
+private:
+    const Weight* find(const Role& role, TensorSpec::Part part, const Shape& shape, Need need,
+                       const std::string& steps = {}) const;
 };
 
 class Decoder {
 public:
-    Decoder(const ArchitectureKeys& metadata, const Hyperparameters& hyperparameters, WeightSource& weights,
-            LayerRange range)
-        : keys(metadata), sizes(hyperparameters), weights_(weights), range_(range) {}
+    // logits = cap * tanh(scale * head(norm(stream)) / cap), or with no cap, scale * head(norm(stream)).
+    struct Head {
+        float scale = 1;
+        float cap = 0;
+        const Role* norm = &role::output_norm;
+    };
+
+    Decoder(const ArchitectureKeys& metadata, const Hyperparameters& hyperparameters, WeightSource& source,
+            LayerRange layer_range)
+        : keys(metadata), sizes(hyperparameters), weights(source), range(layer_range) {}
 
     // An architecture calls these three in turn.
     void embed(float scale = 1);
     std::vector<Layer> layers();
-    void predict(float scale = 1);
+    void predict(Head head);
+    void predict() { predict(Head{}); }
 
-    // Made on first use, and shared by all layers.
-    Value rope_angles();
+    // For the tensors that belong to no layer.
+    Layer outside() { return {*this, -1}; }
+    // Made on first use, and shared by all layers. Absent if nothing turns.
+    Value angles(const Rope& rope);
+    // Hands out `hidden` as the model's embeddings.
+    void emit(Value hidden);
+    // Makes the ops so far the graph's encoder.
+    void end_encoder();
 
     const ArchitectureKeys& keys;
     const Hyperparameters& sizes;
+    WeightSource& weights;
+    const LayerRange range;
+
     float residual_scale = 1;
+    bool centred_norms = false; // LayerNorm, which may have a bias, and not RMSNorm
 
     Graph graph;
     Value stream;
+    std::map<int, int> cache_of_layer;
 
 private:
-    friend class Layer;
+    std::span<const float> rope_divisors(const Rope& rope);
 
-    const Weight* weight(const Role& role, bool optional = false, int layer = 0);
-    Value normed(const Role& gain, int layer = 0);
-    Value outputs_of(Value value);
-
-    WeightSource& weights_;
-    LayerRange range_;
     const Weight* embedding_ = nullptr;
-    Value rope_angles_;
+    std::vector<std::pair<Rope, Value>> angles_;
 };
+
+template <class Block>
+void Layer::add(const Block& block, Norms norms) const {
+    const Value stream = decoder.stream, in = norms.before ? norm(norms.before, stream) : stream;
+    decoder.stream = norms.after ? norm(norms.after, block.apply(*this, in, {}), {.residual = stream})
+                                 : block.apply(*this, in, {stream, decoder.residual_scale});
+}
 
 } // namespace llama

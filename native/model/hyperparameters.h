@@ -1,39 +1,30 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
+#include <vector>
 
-#include "gguf/metadata.h"
+#include "model/keys.h"
+#include "model/rope.h"
 
 namespace llama {
 
-// The metadata under an architecture's name. A key with no fallback is required, and every value is checked.
-class ArchitectureKeys {
-public:
-    explicit ArchitectureKeys(const gguf::Metadata& metadata);
+// How a sequence's embeddings become one. The values are those of llama_pooling_type.
+enum class Pooling { none, mean, first, last, rank };
 
-    const std::string& architecture() const { return architecture_; }
-    std::string full_name(std::string_view key) const;
-
-    int count(std::string_view key, int lowest, int highest, std::optional<int> fallback = {}) const;
-    // Finite and above zero. A stored zero stands for the fallback.
-    float positive(std::string_view key, std::optional<float> fallback = {}) const;
-    bool flag(std::string_view key, bool fallback) const;
-    std::string text(std::string_view key, std::string_view fallback) const;
-
-private:
-    const gguf::Metadata& metadata_;
-    std::string architecture_;
+// What may differ from layer to layer. It is 0 where a layer has no such part.
+struct LayerSizes {
+    int n_ff = 0;
+    int n_head = 0;
+    int n_head_kv = 0;
 };
 
-// The sizes that all decoders have.
+// The sizes that all families state alike.
 struct Hyperparameters {
     static constexpr int max_layers = 4096;
     static constexpr int max_width = 1 << 24;
     static constexpr int max_heads = 4096;
     static constexpr int max_head_size = 4096;
     static constexpr int max_experts = 4096;
+    static constexpr int max_length = 0x7fffffff;
 
     Hyperparameters(const ArchitectureKeys& keys, int n_tokens);
 
@@ -41,17 +32,18 @@ struct Hyperparameters {
     int n_ctx_train;
     int n_embd;
     int n_layer;
-    int n_ff;
-    int n_head;
+    int n_draft_layers; // they follow the others in the file, and predict further tokens
+    std::vector<LayerSizes> layers;
+    int n_head; // the most in any layer
     int n_head_kv;
     int key_size;
     int value_size;
     int n_expert;
     int n_expert_used;
     float norm_epsilon;
-    int rope_dimensions;
-    float rope_base;
-    float rope_scale; // multiplies positions
+    Pooling pooling;
+    Rope rope;
+    int n_ctx = 0; // the length that a context plans on for a sequence, which LongRoPE follows
 };
 
 } // namespace llama

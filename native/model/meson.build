@@ -1,12 +1,16 @@
 core_sources += files(
-  'arch/granite.cpp',
-  'arch/llama.cpp',
   'architecture.cpp',
-  'blocks.cpp',
+  'blocks/attention.cpp',
+  'blocks/mlp.cpp',
+  'checkpoint.cpp',
+  'checkpoint_keys.cpp',
   'decoder.cpp',
   'hyperparameters.cpp',
+  'keys.cpp',
   'model.cpp',
+  'rope.cpp',
   'weight_source.cpp',
 )
 
+subdir('arch')
 subdir('quantize')

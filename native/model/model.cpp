@@ -12,13 +12,15 @@ Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, const
     if (file.tensors().empty())
         fail(Status::bad_format, "there are no weights in it; only its vocabulary can be loaded");
 
-    const Graph whole = graph(sizes_, {0, sizes_.n_layer});
+    whole_ = graph(sizes_, {0, sizes_.n_layer});
     weights_.require_all_used();
     if (check_values) weights_.require_finite();
 
-    residence_ = backend.load(whole, options);
+    residence_ = backend.load(whole_, options);
     if (residence_->reads_source()) {
-        for (const UsedWeight& used : weights_of(whole)) needed_sources_.insert(used.weight->source);
+        for (const UsedWeight& used : weights_of(whole_)) {
+            if (used.weight->source) needed_sources_.insert(used.weight->source);
+        }
     }
     log(LogLevel::info, "loaded ", sizes_.n_layer, " ", keys_.architecture(), " layers on ", backend.description());
 }

@@ -16,18 +16,21 @@ public:
     Model(const gguf::File& file, int n_tokens, const Backend& backend, const LoadOptions& options, bool check_values);
 
     const Hyperparameters& sizes() const { return sizes_; }
+    // The graph of the whole model, with its own settings.
+    const Graph& whole() const { return whole_; }
     const Residence& residence() const { return *residence_; }
 
     // Throws if the model still reads its file, and that has changed.
     void check_source() const;
 
-    // `sizes` may differ from the model's own in its RoPE settings.
+    // `sizes` may differ from the model's own in its RoPE settings and n_ctx.
     Graph graph(const Hyperparameters& sizes, LayerRange range) const;
 
 private:
     ArchitectureKeys keys_;
     Hyperparameters sizes_;
     mutable FileWeights weights_;
+    Graph whole_;
     std::unique_ptr<Residence> residence_;
     std::set<const MappedFile*> needed_sources_;
 };

@@ -13,21 +13,27 @@ void check_sequence_id(int32_t seq, int n_sequences) {
     }
 }
 
-std::span<const int32_t> BatchChecker::check(const Batch& batch) {
+std::span<const int32_t> BatchChecker::check(const Batch& batch, Stage stage) {
     if (batch.n_tokens <= 0) fail(Status::invalid_argument, "the batch has no tokens");
     if (!batch.tokens == !batch.vectors) fail(Status::invalid_argument, "a batch takes either tokens or embeddings");
 
     progress_.clear();
-    for (int seq = 0; seq < cache_.n_sequences(); ++seq) {
-        progress_.push_back({cache_.length(seq), cache_.next_position(seq), -1});
+    for (int seq = 0; seq < memory_.n_sequences(); ++seq) {
+        progress_.push_back(stage == Stage::encoder ? Progress{0, 0, -1}
+                                                    : Progress{memory_.length(seq), memory_.next_position(seq), -1});
     }
     positions_.clear();
     for (int i = 0; i < batch.n_tokens; ++i) {
         check_token(batch, i);
+        check_stage(batch, i, stage);
         positions_.push_back(advance(batch, i));
     }
+    if (const int last = std::ranges::max(positions_); graph_.max_positions > 0 && last >= graph_.max_positions) {
+        fail(Status::context_full, "a sequence would have ", last + 1, " tokens, and the model has positions for ",
+             graph_.max_positions);
+    }
 
-    const int64_t held = cache_.n_held();
+    const int64_t held = stage == Stage::encoder ? 0 : memory_.n_held();
     if (held + batch.n_tokens > n_ctx_) {
         fail(Status::context_full, "the context is full: it holds ", held, " of ", n_ctx_,
              " tokens, and the batch has ", batch.n_tokens, " more");
@@ -42,10 +48,22 @@ void BatchChecker::check_token(const Batch& batch, int i) const {
     }
     if (!batch.sequence_ids) return;
     const int count = batch.n_sequences ? batch.n_sequences[i] : 1;
-    if (!batch.sequence_ids[i] || count < 1 || count > cache_.n_sequences()) {
-        fail(Status::invalid_argument, "token ", i, " must be in 1 to ", cache_.n_sequences(), " sequences");
+    if (!batch.sequence_ids[i] || count < 1 || count > memory_.n_sequences()) {
+        fail(Status::invalid_argument, "token ", i, " must be in 1 to ", memory_.n_sequences(), " sequences");
     }
-    for (const int32_t seq : batch.sequences(i)) check_sequence_id(seq, cache_.n_sequences());
+    for (const int32_t seq : batch.sequences(i)) check_sequence_id(seq, memory_.n_sequences());
+}
+
+void BatchChecker::check_stage(const Batch& batch, int i, Stage stage) const {
+    const int32_t seq = batch.sequences(i).front();
+    if (stage == Stage::decoder) {
+        if (graph_.n_encoder_ops == 0 || memory_.n_encoded(seq) > 0) return;
+        fail(Status::invalid_argument, "sequence ", seq, " has no input for this model's decoder: encode one first");
+    }
+    if (batch.sequences(i).size() > 1 || (progress_[seq].last_token >= 0 && progress_[seq].last_token != i - 1)) {
+        fail(Status::invalid_argument, "token ", i,
+             " cannot be encoded: a sequence's tokens must lie together, and be in no other");
+    }
 }
 
 int32_t BatchChecker::advance(const Batch& batch, int i) {
@@ -62,7 +80,8 @@ int32_t BatchChecker::advance(const Batch& batch, int i) {
              " continues at ", before.next_position);
     }
     for (const int32_t other : sequences.subspan(1)) {
-        if (progress_[other].last_token == before.last_token && (before.last_token >= 0 || cache_.same(first, other))) {
+        if (progress_[other].last_token == before.last_token &&
+            (before.last_token >= 0 || memory_.same(first, other))) {
             continue;
         }
         fail(Status::invalid_argument, "token ", i, " is in sequences ", first, " and ", other,

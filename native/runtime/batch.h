@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "memory/kv_cache.h"
+#include "memory/memory.h"
 
 namespace llama {
 
@@ -32,10 +32,11 @@ void check_sequence_id(int32_t seq, int n_sequences);
 // Finds whatever is wrong with a batch before any of it runs.
 class BatchChecker {
 public:
-    BatchChecker(const KvCache& cache, int n_vocab, int n_ctx) : cache_(cache), n_vocab_(n_vocab), n_ctx_(n_ctx) {}
+    BatchChecker(const Memory& memory, const Graph& graph, int n_vocab, int n_ctx)
+        : memory_(memory), graph_(graph), n_vocab_(n_vocab), n_ctx_(n_ctx) {}
 
     // Returns each token's position, until the next call.
-    std::span<const int32_t> check(const Batch& batch);
+    std::span<const int32_t> check(const Batch& batch, Stage stage);
 
 private:
     // A sequence as it will be after the tokens seen so far.
@@ -47,8 +48,10 @@ private:
 
     void check_token(const Batch& batch, int i) const;
     int32_t advance(const Batch& batch, int i);
+    void check_stage(const Batch& batch, int i, Stage stage) const;
 
-    const KvCache& cache_;
+    const Memory& memory_;
+    const Graph& graph_;
     int n_vocab_;
     int n_ctx_;
     std::vector<Progress> progress_;

@@ -1,7 +1,7 @@
 #include "runtime/context.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -13,38 +13,22 @@ namespace {
 
 constexpr int64_t poll_interval_us = 50'000;
 
-int checked(const char* name, int64_t value, int64_t highest) {
-    if (value < 1 || value > highest) fail(Status::invalid_argument, name, " must be 1 to ", highest, ", not ", value);
-    return static_cast<int>(value);
-}
-
-int context_length(const ContextOptions& options, const Hyperparameters& sizes) {
-    const int64_t own = std::min<int64_t>(sizes.n_ctx_train, ContextOptions::max_tokens);
-    return checked("n_ctx", options.n_ctx != 0 ? options.n_ctx : own, ContextOptions::max_tokens);
-}
-
-Hyperparameters with_overrides(Hyperparameters sizes, const ContextOptions& options) {
-    const auto override_with = [](float& setting, float value, const char* name) {
-        if (!std::isfinite(value) || value < 0) fail(Status::invalid_argument, name, " cannot be ", value);
-        if (value > 0) setting = value;
-    };
-    override_with(sizes.rope_base, options.rope_base, "rope_freq_base");
-    override_with(sizes.rope_scale, options.rope_scale, "rope_freq_scale");
-    return sizes;
-}
-
 } // namespace
 
 Context::Context(const Model& model, const ContextOptions& options)
-    : counters{now_us()}, model_(model), sizes_(with_overrides(model.sizes(), options)),
-      n_ctx_(context_length(options, sizes_)),
-      n_ubatch_(
-          checked("n_ubatch", std::min({options.n_ubatch, ContextOptions::max_micro_batch, int64_t{n_ctx_}}), n_ctx_)),
-      graph_(model.graph(sizes_, {0, sizes_.n_layer})), pages_(model.residence().make_pages(graph_)),
-      executor_(model.residence().compile(graph_, *pages_, n_ubatch_)),
-      cache_(*pages_, std::max(checked("n_seq_max", options.n_sequences, ContextOptions::max_sequences),
-                               options.spare_sequences ? 256 : 1)),
-      checker_(cache_, sizes_.n_vocab, n_ctx_) {
+    : counters{now_us()}, model_(model), sizes_(with_options(model.sizes(), options)), n_ctx_(sizes_.n_ctx),
+      n_ubatch_(checked_count("n_ubatch",
+                              std::min({options.n_ubatch, ContextOptions::max_micro_batch, int64_t{n_ctx_}}), n_ctx_)),
+      graph_(with_kv_types(model.graph(sizes_, options.layers.value_or(LayerRange{0, sizes_.n_layer})), options)),
+      pages_(model.residence().make_pages(graph_.memory)),
+      executor_(model.residence().compile(graph_, *pages_, n_ubatch_)), executor_rows_(n_ubatch_),
+      memory_(*pages_, graph_.memory,
+              std::max(checked_count("n_seq_max", options.n_sequences, ContextOptions::max_sequences),
+                       options.spare_sequences ? 256 : 1)),
+      checker_(memory_, graph_, sizes_.n_vocab, n_ctx_) {
+    if ((sizes_.pooling == Pooling::rank) > (graph_.n_classes > 0)) {
+        fail(Status::invalid_argument, "the model has no classifier, so it cannot rank");
+    }
     set_threads(options.n_threads, options.n_threads_batch);
     if (n_ctx_ / options.n_sequences > sizes_.n_ctx_train) {
         log(LogLevel::warning, "n_ctx is ", n_ctx_, ", but the model was trained on ", sizes_.n_ctx_train,
@@ -62,26 +46,28 @@ void Context::set_threads(int for_single_tokens, int for_batches) {
 }
 
 void Context::decode(const Batch& batch) {
+    run(batch, graph_.ops_of(Stage::decoder).empty() ? Stage::encoder : Stage::decoder);
+}
+
+void Context::encode(const Batch& batch) {
+    if (graph_.n_encoder_ops == 0) fail(Status::invalid_argument, "the model has no encoder");
+    run(batch, Stage::encoder);
+}
+
+void Context::run(const Batch& batch, Stage stage) {
     const int64_t start = now_us();
-    const std::span<const int32_t> positions = checker_.check(batch);
+    const std::span<const int32_t> positions = checker_.check(batch, stage);
     if (single_threads_->lost_to_fork()) set_threads(n_threads(), n_threads_batch());
 
-    output_tokens_.clear();
     try {
-        for (int i = 0; i < batch.n_tokens; ++i) {
-            if (batch.wants_output(i)) output_tokens_.push_back(i);
-        }
-        // The room that a long prompt's logits once took is not kept for ever.
-        const size_t bytes = output_tokens_.size() * sizes_.n_vocab * sizeof(float);
-        if (logits_.size() < bytes || logits_.size() > bytes + (size_t{32} << 20)) logits_ = Buffer(bytes, "logits");
-
-        float* logits = logits_.as<float>();
+        outputs_.begin(batch, request_for(stage));
         for (int begin = 0, end; begin < batch.n_tokens; begin = end) {
-            end = end_of_micro_batch(batch, begin);
-            logits += run_micro_batch(batch, begin, positions.subspan(begin, end - begin), logits) * sizes_.n_vocab;
+            end = end_of_micro_batch(batch, begin, stage);
+            run_micro_batch(batch, begin, positions.subspan(begin, end - begin), stage);
         }
+        outputs_.finish(batch);
     } catch (...) {
-        output_tokens_.clear();
+        outputs_.clear();
         throw;
     }
 
@@ -90,84 +76,133 @@ void Context::decode(const Batch& batch) {
     work.microseconds += now_us() - start;
 }
 
+Outputs::Request Context::request_for(Stage stage) const {
+    const bool embeds = wants_embeddings || stage == Stage::encoder;
+    const Pooling pooling = embeds ? sizes_.pooling : Pooling::none;
+    const bool has_result = pooling == Pooling::rank || (pooling == Pooling::none && stage == Stage::decoder);
+    return {has_result ? graph_.result.width : 0, embeds ? graph_.embedding_width : 0, pooling,
+            stage == Stage::encoder};
+}
+
 // Tokens that several sequences share are computed for the first and copied to the rest, so they run apart from
-// tokens that would see those copies.
-int Context::end_of_micro_batch(const Batch& batch, int begin) const {
+// tokens that would see those copies. A run whose tokens all see each other is never cut, however long.
+int Context::end_of_micro_batch(const Batch& batch, int begin, Stage stage) {
     const std::span<const int32_t> first = batch.sequences(begin);
-    const auto belongs = [&](std::span<const int32_t> sequences) {
-        return first.size() == 1 ? sequences.size() == 1 : std::ranges::equal(sequences, first);
-    };
-    int end = begin + 1;
-    while (end < batch.n_tokens && end - begin < n_ubatch_ && belongs(batch.sequences(end))) ++end;
+    const bool whole_runs = stage == Stage::encoder || !causal;
+    run_sequences_.clear();
+    int end = begin;
+    while (end < batch.n_tokens && end - begin < n_ubatch_) {
+        const std::span<const int32_t> sequences = batch.sequences(end);
+        if (first.size() == 1 ? sequences.size() > 1 : !std::ranges::equal(sequences, first)) break;
+        if (memory_.is_recurrent() && std::ranges::count(run_sequences_, sequences.front()) > 0) break;
+
+        const int limit = whole_runs ? batch.n_tokens : std::min(batch.n_tokens, begin + n_ubatch_);
+        int run_end = end + 1;
+        while (run_end < limit && std::ranges::equal(batch.sequences(run_end), sequences)) ++run_end;
+        if (end > begin && run_end - begin > n_ubatch_) break;
+        run_sequences_.push_back(sequences.front());
+        end = run_end;
+    }
     return end;
 }
 
-size_t Context::run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, float* logits) {
+void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, Stage stage) {
     poll(true);
     model_.check_source();
-    output_rows_.clear();
-    for (int row = 0; row < std::ssize(positions); ++row) {
-        if (batch.wants_output(begin + row)) output_rows_.push_back(row);
+    const int n_rows = static_cast<int>(positions.size());
+    if (n_rows > executor_rows_) {
+        const int rows = std::min(static_cast<int>(std::bit_ceil(positions.size())), n_ctx_);
+        executor_ = model_.residence().compile(graph_, *pages_, rows);
+        executor_rows_ = rows;
     }
+    const Outputs::Places places = outputs_.places(begin, begin + n_rows);
+    const int32_t* const tokens = batch.tokens ? batch.tokens + begin : nullptr;
 
+    find_runs(batch, begin, n_rows, stage);
     try {
-        claim_slots(batch, begin, positions);
+        claim_slots(positions, stage);
         executor_->run({
             .positions = positions,
-            .tokens = batch.tokens ? batch.tokens + begin : nullptr,
-            .vectors = batch.vectors ? batch.vectors + static_cast<size_t>(begin) * sizes_.n_embd : nullptr,
+            .tokens = tokens,
+            .vectors = batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width : nullptr,
             .runs = runs_,
-            .outputs = output_rows_,
-            .result = logits,
-            .threads = positions.size() == 1 ? *single_threads_ : *batch_threads_,
+            .outputs = places.rows,
+            .result = places.results,
+            .threads = n_rows == 1 ? *single_threads_ : *batch_threads_,
             .poll = [this] { poll(false); },
-            .observe = statistics_ ? [this](auto&&... seen) { statistics_->add(seen...); } : InputObserver(),
+            .observe = statistics_ ? [this](auto&&... seen) { statistics_->add(seen...); } : observe,
+            .stage = stage,
+            .embeddings = places.embeddings,
+            .segments = segments_of(tokens),
         });
     } catch (...) {
-        for (size_t i = 0; i < runs_.size(); ++i) cache_.truncate(run_sequences_[i], runs_[i].first_slot);
+        give_slots_back(stage);
         throw;
     }
+    if (graph_.ops_of(Stage::decoder).empty()) give_slots_back(stage);
 
     const std::span<const int32_t> sequences = batch.sequences(begin);
-    for (const int32_t other : sequences.subspan(1)) cache_.copy(sequences[0], other, cache_.length(sequences[0]));
+    for (const int32_t other : sequences.subspan(1)) memory_.copy(sequences[0], other, memory_.length(sequences[0]));
     ++counters.replays;
-    return output_rows_.size();
 }
 
-void Context::claim_slots(const Batch& batch, int begin, std::span<const int32_t> positions) {
+void Context::find_runs(const Batch& batch, int begin, int n_rows, Stage stage) {
     runs_.clear();
     run_sequences_.clear();
-    for (int row = 0; row < std::ssize(positions); ++row) {
+    for (int row = 0; row < n_rows; ++row) {
         const int32_t seq = batch.sequences(begin + row).front();
         if (runs_.empty() || run_sequences_.back() != seq) {
             run_sequences_.push_back(seq);
-            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = cache_.length(seq), .pages = {}});
+            const int first_slot = stage == Stage::encoder ? 0 : memory_.length(seq);
+            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = first_slot, .causal = causal});
         }
-        cache_.append(seq, positions[row]);
         ++runs_.back().n_rows;
     }
-    for (size_t i = 0; i < runs_.size(); ++i) runs_[i].pages = cache_.pages(run_sequences_[i]);
+}
+
+void Context::claim_slots(std::span<const int32_t> positions, Stage stage) {
+    for (size_t i = 0; i < runs_.size(); ++i) {
+        Run& run = runs_[i];
+        if (stage == Stage::encoder) {
+            memory_.reserve_encoded(run_sequences_[i], run.n_rows);
+            continue;
+        }
+        run.first_slot = memory_.length(run_sequences_[i]);
+        for (const int32_t position : positions.subspan(run.first_row, run.n_rows))
+            memory_.append(run_sequences_[i], position);
+    }
+    for (size_t i = 0; i < runs_.size(); ++i) {
+        runs_[i].pages = memory_.pages(run_sequences_[i]);
+        runs_[i].n_encoded = memory_.n_encoded(run_sequences_[i]);
+    }
+}
+
+void Context::give_slots_back(Stage stage) {
+    for (size_t i = 0; i < runs_.size(); ++i) {
+        if (stage == Stage::encoder) {
+            memory_.reserve_encoded(run_sequences_[i], 0);
+        } else {
+            memory_.truncate(run_sequences_[i], memory_.is_recurrent() ? 0 : runs_[i].first_slot);
+        }
+    }
+}
+
+// The second text of a pair is what follows a run's first separator.
+const int32_t* Context::segments_of(const int32_t* tokens) {
+    if (!tokens || graph_.separator < 0) return nullptr;
+    segments_.clear();
+    for (const Run& run : runs_) {
+        const int32_t *const begin = tokens + run.first_row, *const end = begin + run.n_rows;
+        const int32_t* const separator = std::find(begin, end, graph_.separator);
+        for (const int32_t* token = begin; token != end; ++token) segments_.push_back(token > separator);
+    }
+    return segments_.data();
 }
 
 void Context::poll(bool at_once) {
     if (!should_abort || (!at_once && now_us() < next_poll_us_)) return;
     if (should_abort()) fail(Status::aborted, "decoding was aborted");
     next_poll_us_ = now_us() + poll_interval_us;
-}
-
-float* Context::all_logits() const {
-    if (output_tokens_.empty()) fail(Status::invalid_argument, "the latest batch produced no logits");
-    return logits_.as<float>();
-}
-
-float* Context::logits(int i) const {
-    float* const all = all_logits();
-    const auto found = std::ranges::lower_bound(output_tokens_, i);
-    const ptrdiff_t row = i < 0 ? std::ssize(output_tokens_) + i : found - output_tokens_.begin();
-    if (i < 0 ? row < 0 : found == output_tokens_.end() || *found != i) {
-        fail(Status::invalid_argument, "the latest batch has no logits at index ", i);
-    }
-    return all + row * sizes_.n_vocab;
 }
 
 } // namespace llama

@@ -4,30 +4,16 @@
 #include <memory>
 #include <vector>
 
-#include "base/buffer.h"
-#include "memory/kv_cache.h"
+#include "memory/memory.h"
 #include "model/model.h"
 #include "runtime/batch.h"
 #include "runtime/input_statistics.h"
+#include "runtime/options.h"
+#include "runtime/outputs.h"
 
 namespace llama {
 
-struct ContextOptions {
-    static constexpr int64_t max_tokens = 1 << 30;
-    static constexpr int64_t max_micro_batch = 1 << 16;
-    static constexpr int64_t max_sequences = 4096;
-
-    int64_t n_ctx = 0; // 0: the model's own
-    int64_t n_ubatch = 512;
-    int64_t n_sequences = 1;
-    bool spare_sequences = false; // allow at least 256 ids
-    int n_threads = 0;            // as in set_threads
-    int n_threads_batch = 0;
-    float rope_base = 0; // 0: the model's own
-    float rope_scale = 0;
-};
-
-// Sequences in progress on a model: their memory, the graph that extends them, and the latest logits.
+// Sequences in progress on a model: their memory, the graph that extends them, and the latest outputs.
 class Context {
 public:
     struct Work {
@@ -54,26 +40,34 @@ public:
 
     // An invalid or oversized batch changes nothing. After any other failure the finished micro-batches stay.
     void decode(const Batch& batch);
+    // Reads whole sequences. A decoder that follows attends to them.
+    void encode(const Batch& batch);
 
-    // For token `i` of the latest batch, or counting back through the outputs if negative.
-    float* logits(int i) const;
-    float* all_logits() const;
-
-    KvCache& cache() { return cache_; }
-    const KvCache& cache() const { return cache_; }
+    Outputs& outputs() { return outputs_; }
+    Pooling pooling() const { return sizes_.pooling; }
+    const Graph& graph() const { return graph_; }
+    Memory& memory() { return memory_; }
+    const Memory& memory() const { return memory_; }
 
     // Starts from zero, or stops.
     void collect_statistics(bool on) { statistics_ = on ? std::make_unique<InputStatistics>(graph_) : nullptr; }
     const InputStatistics* statistics() const { return statistics_.get(); }
 
+    bool wants_embeddings = false; // of a decoder
+    bool causal = true;            // false: a decoder's tokens also see the later ones of their run
     std::function<bool()> should_abort;
+    InputObserver observe; // unless statistics are being collected
     Counters counters;
 
 private:
-    int end_of_micro_batch(const Batch& batch, int begin) const;
-    // Returns the number of outputs.
-    size_t run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, float* logits);
-    void claim_slots(const Batch& batch, int begin, std::span<const int32_t> positions);
+    void run(const Batch& batch, Stage stage);
+    Outputs::Request request_for(Stage stage) const;
+    int end_of_micro_batch(const Batch& batch, int begin, Stage stage);
+    void run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, Stage stage);
+    void find_runs(const Batch& batch, int begin, int n_rows, Stage stage);
+    void claim_slots(std::span<const int32_t> positions, Stage stage);
+    void give_slots_back(Stage stage);
+    const int32_t* segments_of(const int32_t* tokens);
     void poll(bool at_once);
 
     const Model& model_;
@@ -82,21 +76,21 @@ private:
     const int n_ubatch_;
     const Graph graph_;
     const std::unique_ptr<PageStore> pages_;
-    const std::unique_ptr<Executor> executor_;
-    KvCache cache_;
+    std::unique_ptr<Executor> executor_;
+    int executor_rows_;
+    Memory memory_;
     BatchChecker checker_;
     std::shared_ptr<ThreadPool> single_threads_;
     std::shared_ptr<ThreadPool> batch_threads_;
     int64_t next_poll_us_ = 0;
     std::unique_ptr<InputStatistics> statistics_;
 
-    Buffer logits_;
-    std::vector<int> output_tokens_; // the batch index of each row of logits_
+    Outputs outputs_;
 
     // Reused from one micro-batch to the next.
     std::vector<Run> runs_;
     std::vector<int32_t> run_sequences_;
-    std::vector<int> output_rows_;
+    std::vector<int32_t> segments_;
 };
 
 } // namespace llama

@@ -1,3 +1,3 @@
-core_sources += files('batch.cpp', 'context.cpp', 'input_statistics.cpp')
+core_sources += files('batch.cpp', 'context.cpp', 'input_statistics.cpp', 'options.cpp', 'outputs.cpp')
 
 subdir('calibration')

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import llama
-from llama.convert import convert, plan
+from llama.convert import convert, recipes
 from support.checkpoints import ABSENT, TOKENS, change_config, write_checkpoint
 
 LLAMA3_ROPE = {
@@ -59,7 +59,7 @@ def expected_tensors(source, head_size):
     return expected
 
 
-@pytest.mark.parametrize("piece_weights", [100, plan.PIECE_WEIGHTS])
+@pytest.mark.parametrize("piece_weights", [100, recipes.PIECE_WEIGHTS])
 @pytest.mark.parametrize(
     ("model_type", "options"),
     [
@@ -72,7 +72,7 @@ def expected_tensors(source, head_size):
     ],
 )
 def test_every_tensor_arrives(folder, monkeypatch, model_type, options, piece_weights):
-    monkeypatch.setattr(plan, "PIECE_WEIGHTS", piece_weights)
+    monkeypatch.setattr(recipes, "PIECE_WEIGHTS", piece_weights)
     expected = expected_tensors(write_checkpoint(folder, model_type, **options), options.get("head_dim", 16))
     _, tensors = converted(folder)
     assert tensors.keys() == expected.keys()
@@ -195,11 +195,9 @@ def test_rotary_buffers_a_byte_order_mark_and_a_window_that_hides_nothing_pass(f
     [
         ({"model_type": "mamba\x1b[2J"}, "mamba"),
         ({"hidden_act": "gelu"}, "gelu"),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "yarn"),
+        ({"rope_scaling": {"rope_type": "dynamic", "factor": 4}}, "dynamic"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 1}}}, "each type of layer"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"model_type": "mistral", "sliding_window": 16}, "sliding_window of 16"),
-        ({"model_type": "mistral", "max_position_embeddings": 8192}, "sliding_window of 4096"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
         ({"num_hidden_layers": 1}, "model.layers.1."),
     ],

@@ -58,14 +58,18 @@ private:
 inline std::vector<float> run(const Graph& graph, const char* device, const std::vector<float>& vectors, int n_tokens,
                               LoadOptions options = {}) {
     const auto residence = find_backend(device).load(graph, options);
-    const auto pages = residence->make_pages(graph);
+    const auto pages = residence->make_pages(graph.memory);
     std::vector<int32_t> counting(n_tokens);
     std::iota(counting.begin(), counting.end(), 0);
     const auto page_ids = std::span(counting).first((n_tokens + page_slots - 1) / page_slots);
-    for (size_t i = 0; i < page_ids.size(); ++i) pages->add_page();
+    Run sequence{.first_row = 0, .n_rows = n_tokens, .first_slot = 0, .n_encoded = n_tokens};
+    for (const Pool pool : all_pools) {
+        if (!graph.memory.uses(pool)) continue;
+        sequence.pages[pool] = page_ids;
+        for (size_t i = 0; i < page_ids.size(); ++i) pages->add_page(pool);
+    }
 
     ThreadPool threads(2);
-    const Run sequence{0, n_tokens, 0, page_ids};
     std::vector<float> result(static_cast<size_t>(n_tokens) * graph.result.width);
     residence->compile(graph, *pages, n_tokens)
         ->run({counting, nullptr, vectors.data(), {&sequence, 1}, counting, result.data(), threads, [] {}});

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/tiers.h"
+#include "base/arithmetic.h"
 #include "check.h"
 #include "harness.h"
 
@@ -70,6 +71,7 @@ TEST(products_of_every_type) {
             Graph graph;
             graph.result = graph.add_product({.in = input(graph, columns),
                                               .products = {{linear(), random.between(0, 1) ? linear() : Linear{}}},
+                                              .activation = Activation::silu,
                                               .scale = 0.75f});
             compare(graph, exact_inputs(random, n_tokens * columns), n_tokens, 2e-5f,
                     concat(type.name, " x ", n_tokens));
@@ -103,34 +105,83 @@ TEST(products_at_the_extremes) {
 
 TEST(norms) {
     Random random(3);
-    for (const int width : {1, 7, 16, 33, 576}) {
+    for (int round = 0; round < 40; ++round) {
+        const int size = std::array{2, 7, 16, 33, 576}[round % 5], width = size * random.between(1, 3);
+        const auto vector = [&] {
+            return random.between(0, 2) == 0 ? nullptr : random.weight(Type::f16, random.between(0, 1) ? size : width);
+        };
         Graph graph;
         const Value in = input(graph, width);
-        graph.result = graph.new_value(width);
-        graph.ops.push_back(op::Norm{in, random.weight(Type::f16, width), 0.01f, graph.result});
-        compare(graph, reals(random, 40 * width), 40, 1e-6f, concat("width ", width));
+        graph.result = graph.add_norm({in, vector(), vector(), 0.01f, round % 2 == 0, size, round % 3 ? in : Value{}});
+        compare(graph, reals(random, 40 * width), 40, 2e-6f, concat("round ", round));
     }
+}
+
+TEST(activations_alone_and_in_products) {
+    Random random(6);
+    for (int id = 0; id <= static_cast<int>(Activation::clamped_swiglu); ++id) {
+        const auto activation = static_cast<Activation>(id);
+        std::vector<float> vectors = reals(random, 9 * 42);
+        for (float& value : vectors) value *= 9;
+        const auto linear = [&] { return Linear{random.weight(Type::f32, 21, 37), random.weight(Type::f32, 37)}; };
+
+        Graph gated, plain, spread;
+        gated.result = gated.add_product({input(gated, 42).columns(3, 21), {{linear(), linear()}}, activation});
+        compare(gated, vectors, 9, 2e-5f, concat("gated by ", id));
+        if (activation == Activation::clamped_swiglu) continue;
+        plain.result = plain.add_product({input(plain, 42).columns(3, 21), {{linear()}}, activation, 0.5f});
+        compare(plain, vectors, 9, 2e-5f, concat("product with ", id));
+        const Value in = input(spread, 42);
+        spread.result =
+            spread.add_elementwise({in, activation, in.columns(5, 6), 0.5f, random.weight(Type::f32, id % 2 ? 1 : 42)});
+        compare(spread, vectors, 9, 2e-6f, concat("elementwise ", id));
+    }
+}
+
+TEST(lookups_arrangements_and_a_matrix_for_each_head) {
+    Random random(7);
+    Graph graph;
+    const Value in = input(graph, 24);
+    const Value placed = graph.add(op::Lookup{random.weight(Type::f16, 24, 30), op::Lookup::By::position, 2, in}, 24);
+    const Value heads = graph.add_arrangement({{{placed, 1, 5, 8}, {in, 20, 4, 0}}, 3});
+    graph.result = graph.add_product({heads, {{{random.weight(Type::f32, 9, 11, 3)}}}});
+    compare(graph, reals(random, 30 * 24), 30, 1e-5f, "three heads");
 }
 
 TEST(rope_and_attention) {
     Random random(4);
-    for (int round = 0; round < 16; ++round) {
-        const KvShape shape{random.between(1, 3), 2 * random.between(1, 40), random.between(1, 90)};
+    for (int round = 0; round < 32; ++round) {
+        const auto sometimes = [&] { return round >= 12 && random.between(0, 2) == 0; };
+        KvShape shape{random.between(1, 3), 2 * random.between(1, 40), random.between(1, 90)};
+        shape.encoded = sometimes();
+        if (!shape.encoded && round % 2 == 0) shape.window = random.between(1, round % 4 ? 8 : 300);
+        if (round % 5 == 4) {
+            shape.key_size = round_up(shape.key_size, 32), shape.value_size = round_up(shape.value_size, 32);
+            shape.key_type = std::array{Type::q8_0, Type::q4_0, Type::f16}[round % 3];
+            shape.value_type = round % 2 ? Type::q8_0 : Type::q4_0;
+        }
         const int n_heads = shape.n_heads * random.between(1, 4), n_pairs = random.between(1, shape.key_size / 2);
         const int n_tokens = round < 7 ? round + 1 : random.between(8, 560);
 
-        Graph graph{.ops = {}, .memory = {{0, shape}}, .result = {}};
+        Graph graph;
+        const int cache = graph.memory.add_cache(shape);
         const auto product = [&](int rows) { return op::MatMul::Product{{random.weight(Type::f32, 8, rows)}}; };
         const auto qkv =
             graph.add_products({input(graph, 8),
                                 {product(n_heads * shape.key_size), product(shape.n_heads * shape.key_size),
                                  product(shape.n_heads * shape.value_size)}});
-        const Value angles = graph.new_value(2 * n_pairs), queries = graph.new_value(qkv[0].width);
-        graph.result = graph.new_value(n_heads * shape.value_size);
-        graph.ops.push_back(op::RopeAngles{reals(random, n_pairs), nullptr, angles});
-        graph.ops.push_back(op::RopeStore{qkv[0], qkv[1], qkv[2], angles,
-                                          round % 2 ? RopePairs::adjacent : RopePairs::halves, 0, queries});
-        graph.ops.push_back(op::Attention{queries, 0.3f, 0, graph.result});
+        const Value angles = graph.add(op::RopeAngles{reals(random, n_pairs), 1.1f}, 2 * n_pairs);
+        op::RopeStore store{qkv[0], qkv[1], qkv[2], angles, round % 3 ? RopePairs::adjacent : RopePairs::halves, cache};
+        if (sometimes()) store.sharpening = {0.2f, 50};
+
+        op::Attention attention{graph.add(store, qkv[0].width), 0.3f, cache, sometimes() ? 2.0f : 0};
+        if (sometimes()) attention.sinks = random.weight(Type::f32, n_heads);
+        if (sometimes()) {
+            attention.bias = {random.weight(Type::f32, n_heads, 8),
+                              std::vector<uint8_t>(2 * random.between(1, 130) + 1)};
+            std::ranges::generate(attention.bias.buckets, [&] { return random.between(0, 7); });
+        }
+        graph.result = graph.add(attention, n_heads * shape.value_size);
         // Now and then the two backends round a key or a value to neighbouring halves.
         compare(graph, reals(random, 8 * n_tokens), n_tokens, 1e-3f, concat("round ", round));
     }
@@ -150,8 +201,10 @@ TEST(experts) {
         const Value in = input(graph, width), chosen = graph.new_value(n_chosen), shares = graph.new_value(n_chosen);
         const Value logits = graph.add_product({in, {{{random.weight(Type::f32, width, n_experts)}}}});
         graph.ops.push_back(op::Route{logits, round % 2 == 0, chosen, shares});
-        const Value inner =
-            graph.add_product({.in = in, .products = {{bank(width, hidden), bank(width, hidden)}}, .experts = chosen});
+        const Value inner = graph.add_product({.in = in,
+                                               .products = {{bank(width, hidden), bank(width, hidden)}},
+                                               .activation = Activation::silu,
+                                               .experts = chosen});
         const Value results = graph.add_product({.in = inner, .products = {{bank(hidden, width)}}, .experts = chosen});
         graph.result = graph.new_value(width);
         graph.ops.push_back(op::MixExperts{results, shares, 0.5f, in, graph.result});

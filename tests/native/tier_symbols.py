@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if a tier's library defines anything but its table: the linker might use that copy on any machine."""
+"""Fails if a tier's library defines anything outside its namespace: the linker might use that copy on any machine."""
 
 import re
 import subprocess
@@ -8,5 +8,6 @@ import sys
 for library in sys.argv[1:]:
     table = subprocess.check_output(["nm", "--defined-only", "--extern-only", "--demangle", library], text=True)
     names = re.findall(r"^[0-9a-f]+ \w (.*)", table, re.MULTILINE)
-    if "baseline" not in library and (len(names) != 1 or not names[0].endswith("::kernels()")):
+    tier = re.search(r"kernels-(\w+)\.a$", library)[1]
+    if tier != "baseline" and not (names and all(name.startswith(f"llama::cpu::{tier}::") for name in names)):
         sys.exit(f"{library} defines {names}")

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
+
+#include "graph/kv_rows.h"
 
 namespace llama::cpu {
 namespace {
@@ -10,14 +13,23 @@ namespace {
 // Queries that take turns on a segment while it is in the cache.
 constexpr int block_queries = 8 * max_tile_queries;
 
+// Biases are spelled out for a segment's length beyond their reach, so that any segment finds its own in one stretch.
+int biases_per_head(const op::Attention::DistanceBias& bias) { return 2 * (bias.reach() + segment_slots); }
+
 } // namespace
 
 void AttentionRunner::run(const op::RopeStore& op, const Workspace& workspace) {
-    const KvShape shape = graph_.memory.at(op.layer);
-    const std::vector<HostPages::Head>& heads = pages_.heads(op.layer);
+    const Kernels& kernels = workspace.kernels;
+    const KvShape shape = workspace.memory.caches[op.cache];
+    const std::vector<HostPages::Head>& heads = workspace.pages.heads(op.cache);
     const ValueRows queries = workspace.rows(op.queries), keys = workspace.rows(op.keys), out = workspace.rows(op.out);
     const ValueRows values = workspace.rows(op.new_values), angles = workspace.rows(op.angles);
-    const int lanes = kernels_.lanes, group_width = op.queries.width / shape.n_heads;
+    const int group_width = op.queries.width / shape.n_heads;
+    const auto encode = [&](Type type, const float* row, int size, std::byte* to) {
+        type == Type::f16 ? kernels.to_halves(row, size, reinterpret_cast<uint16_t*>(to))
+                          : encode_kv_row(type, row, size, to);
+    };
+    const size_t key_bytes = shape.key_bytes();
 
     // Blocks end with their pages, so that no two threads write to one cache line.
     blocks_.clear();
@@ -28,94 +40,157 @@ void AttentionRunner::run(const op::RopeStore& op, const Workspace& workspace) {
         }
     }
 
-    workspace.scratch.prepare(shape.key_size * (sizeof(float) + sizeof(uint16_t)), workspace.batch.threads);
+    workspace.scratch.prepare(shape.key_size * sizeof(float) + key_bytes + shape.value_bytes(),
+                              workspace.batch.threads);
     const int block_floats = (group_width + 2 * shape.key_size) * (blocks_[0].end - blocks_[0].begin);
     workspace.for_each_row(static_cast<int>(blocks_.size()), block_floats, [&](int index, int thread) {
         const Block& block = blocks_[index];
         float* const key = workspace.scratch.of<float>(thread);
-        auto* const key_halves = reinterpret_cast<uint16_t*>(key + shape.key_size);
+        auto* const rows = reinterpret_cast<std::byte*>(key + shape.key_size);
         for (int i = block.begin; i < block.end; ++i) {
             const int row = block.run->first_row + i, slot = (block.run->first_slot + i) % page_slots;
-            uint16_t* const page = pages_.page(block.run->pages[(block.run->first_slot + i) / page_slots]);
             const auto rotate = [&](const float* head, float* to) {
-                kernels_.rotate(head, shape.key_size, angles[row], op.angles.width / 2, op.pairs == RopePairs::adjacent,
-                                to);
+                kernels.rotate(head, shape.key_size, angles[row], op.angles.width / 2, op.pairs == RopePairs::adjacent,
+                               to);
             };
 
             for (int at = block.head * group_width; at < (block.head + 1) * group_width; at += shape.key_size) {
                 rotate(queries[row] + at, out[row] + at);
             }
-            rotate(keys[row] + block.head * shape.key_size, key);
-            kernels_.to_halves(key, shape.key_size, key_halves);
-            uint16_t* const column =
-                page + heads[block.head].keys + slot / lanes * lanes * shape.key_size + slot % lanes;
-            for (int d = 0; d < shape.key_size; ++d) column[d * lanes] = key_halves[d];
+            if (op.sharpening.rate != 0) {
+                const auto periods = static_cast<float>(workspace.batch.positions[row] / op.sharpening.period);
+                float* const group = out[row] + block.head * group_width;
+                kernels.elementwise({group, nullptr, nullptr, Activation::none,
+                                     1 + op.sharpening.rate * std::log1p(periods), group_width, group});
+            }
+            if (!op.keys) continue;
 
-            kernels_.to_halves(values[row] + block.head * shape.value_size, shape.value_size,
-                               page + heads[block.head].values + slot * round_up(shape.value_size, lanes));
+            uint16_t* const page = workspace.pages.page(*block.run, shape.pool(), block.run->first_slot + i);
+            rotate(keys[row] + block.head * shape.key_size, key);
+            encode(shape.key_type, key, shape.key_size, rows);
+            encode(shape.value_type, values[row] + block.head * shape.value_size, shape.value_size, rows + key_bytes);
+            workspace.pages.write_rows(page, heads[block.head], slot, rows);
         }
     });
 }
 
+const float* AttentionRunner::biases_for(const op::Attention::DistanceBias& bias, const Weights& weights) {
+    if (!bias.table) return nullptr;
+    if (const auto known = biases_.find(bias.table); known != biases_.end()) return known->second.data();
+    const int n_heads = bias.table->columns;
+    std::vector<float> biases;
+    for (int head = 0; head < n_heads; ++head) {
+        for (int i = 0; i < biases_per_head(bias); ++i) {
+            const int bucket = bias.buckets[std::clamp(i - segment_slots, 0, 2 * bias.reach())];
+            biases.push_back(weights.floats(bias.table)[bucket * n_heads + head]);
+        }
+    }
+    return (biases_[bias.table] = std::move(biases)).data();
+}
+
 // One attention op on one micro-batch.
 struct AttentionRunner::Pass {
-    const Kernels& kernels;
-    const HostPages& pages;
-    const std::vector<HostPages::Head>& heads;
-    const KvShape shape;
-    const float scale;
-    const ValueRows queries, out;
-    const int group; // query heads for each key head
+    const op::Attention& op;
+    const Workspace& workspace;
+    const float* const biases;
+    const ThreadScratch& expanded;
+    const Kernels& kernels = workspace.kernels;
+    const KvShape shape = workspace.memory.caches[op.cache];
+    const ValueRows queries = workspace.rows(op.queries), out = workspace.rows(op.out);
+    const float* const sinks = workspace.weights.floats(op.sinks);
+    const int group = op.queries.width / shape.key_size / shape.n_heads; // query heads for each key head
     const int padded_size = round_up(shape.value_size, kernels.lanes);
     const size_t partial_size = padded_size + sizeof(PartialTail) / sizeof(float);
+    const size_t expanded_page =
+        shape.key_type == Type::f16 && shape.value_type == Type::f16 ? 0 : page_slots * (shape.key_size + padded_size);
 
-    int visible(const Block& block, int query) const { return block.run->first_slot + query / group + 1; }
-    int n_segments(const Block& block) const { return divide_up(visible(block, block.end - 1), segment_slots); }
+    Run::Slots visible(const Block& block, int query) const { return block.run->visible(shape, query / group); }
+    int first_segment(const Block& block, int query) const { return visible(block, query).begin / segment_slots; }
+    int end_segment(const Block& block, int query) const { return divide_up(visible(block, query).end, segment_slots); }
+    int first_segment(const Block& block) const { return first_segment(block, block.begin); }
+    int n_segments(const Block& block) const { return end_segment(block, block.end - 1) - first_segment(block); }
 
-    // The first of the block's queries to see any of the segment.
-    int first_query(const Block& block, int segment) const {
-        return static_cast<int>(
-            std::max<int64_t>(block.begin, int64_t{segment * segment_slots - block.run->first_slot} * group));
+    // The block's queries that see any of the segment.
+    std::pair<int, int> queries_of(const Block& block, int segment) const {
+        int begin = block.begin, end = block.end;
+        while (end_segment(block, begin) <= segment) ++begin;
+        while (first_segment(block, end - 1) > segment) --end;
+        return {begin, end};
     }
 
+    int head_index(const Block& block, int query) const { return block.head * group + query % group; }
+
     float* head_of(const ValueRows& rows, const Block& block, int query, int size) const {
-        return rows[block.run->first_row + query / group] + (block.head * group + query % group) * size;
+        return rows[block.run->first_row + query / group] + head_index(block, query) * size;
+    }
+
+    const float* bias_of(const Block& block, int query, int first_slot) const {
+        if (!biases) return nullptr;
+        const int distance = first_slot - (block.run->first_slot + query / group), reach = op.bias.reach();
+        return biases + head_index(block, query) * biases_per_head(op.bias) +
+               std::clamp(distance + reach + segment_slots, 0, 2 * reach + segment_slots);
     }
 
     // `partials` has a place for each of the block's queries.
-    void attend(const Block& block, int index, float* partials) const {
-        Segment segment{shape.key_size, padded_size, scale, {}, {}};
-        const std::span<const PageId> ids = block.run->pages.subspan(index * segment_pages);
-        for (int p = 0; p < segment_pages && p < std::ssize(ids); ++p) {
-            segment.keys[p] = pages.page(ids[p]) + heads[block.head].keys;
-            segment.values[p] = pages.page(ids[p]) + heads[block.head].values;
-        }
-        for (int first = first_query(block, index); first < block.end; first += max_tile_queries) {
-            const int count = std::min(max_tile_queries, block.end - first);
-            const float* tile[max_tile_queries];
-            int seen[max_tile_queries];
-            for (int q = 0; q < count; ++q) {
-                tile[q] = head_of(queries, block, first + q, shape.key_size);
-                seen[q] = std::min(visible(block, first + q) - index * segment_slots, segment_slots);
+    void attend(const Block& block, int index, float* partials, int thread) const {
+        const auto [begin, end] = queries_of(block, index);
+        const int first_slot = index * segment_slots;
+        const auto seen_by = [&](int query) {
+            const Run::Slots slots = visible(block, query);
+            return Run::Slots{std::max(slots.begin - first_slot, 0), std::min(slots.end - first_slot, segment_slots)};
+        };
+
+        Segment segment{shape.key_size, padded_size, op.scale, op.cap, {}, {}};
+        const HostPages::Head& head = workspace.pages.heads(op.cache)[block.head];
+        for (int p = seen_by(begin).begin / page_slots; p * page_slots < seen_by(end - 1).end; ++p) {
+            const uint16_t* const page = workspace.pages.page(*block.run, shape.pool(), first_slot + p * page_slots);
+            segment.keys[p] = page + head.keys;
+            segment.values[p] = page + head.values;
+            const int n_slots = std::min(seen_by(end - 1).end - p * page_slots, page_slots);
+            uint16_t* const halves = expanded.of<uint16_t>(thread) + p * expanded_page;
+            if (shape.key_type != Type::f16) {
+                kernels.expand_keys(shape.key_type, segment.keys[p], shape.key_size, n_slots, halves);
+                segment.keys[p] = halves;
             }
-            kernels.attend[count](segment, tile, seen, partials + (first - block.begin) * partial_size);
+            if (shape.value_type != Type::f16) {
+                kernels.expand_values(shape.value_type, segment.values[p], shape.value_size, n_slots,
+                                      halves + page_slots * shape.key_size);
+                segment.values[p] = halves + page_slots * shape.key_size;
+            }
+        }
+        for (int first = begin; first < end; first += max_tile_queries) {
+            const int count = std::min(max_tile_queries, end - first);
+            Query tile[max_tile_queries];
+            for (int q = first; q < first + count; ++q) {
+                const Run::Slots seen = seen_by(q);
+                tile[q - first] = {head_of(queries, block, q, shape.key_size), seen.begin, seen.end,
+                                   bias_of(block, q, first_slot)};
+            }
+            kernels.attend[count](segment, tile, partials + (first - block.begin) * partial_size);
         }
     }
 
-    // Merges partials_of(segment) in order into those of segment 0, and writes the results.
+    // Merges partials_of(n), for the block's n-th segment, in order into partials_of(0), and writes the results.
     void conclude(const Block& block, auto partials_of) const {
         float* const merged = partials_of(0);
-        for (int segment = 1; segment < n_segments(block); ++segment) {
-            const float* const partials = partials_of(segment);
-            for (int q = first_query(block, segment); q < block.end; ++q) {
+        for (int n = 1; n < n_segments(block); ++n) {
+            const float* const partials = partials_of(n);
+            const int segment = first_segment(block) + n;
+            const auto [begin, end] = queries_of(block, segment);
+            for (int q = begin; q < end; ++q) {
                 const size_t at = (q - block.begin) * partial_size;
-                kernels.merge_partial(merged + at, partials + at, padded_size);
+                if (segment == first_segment(block, q)) {
+                    std::copy_n(partials + at, partial_size, merged + at);
+                } else {
+                    kernels.merge_partial(merged + at, partials + at, padded_size);
+                }
             }
         }
         for (int q = block.begin; q < block.end; ++q) {
             const float* const partial = merged + (q - block.begin) * partial_size;
             PartialTail tail;
             std::memcpy(&tail, partial + padded_size, sizeof tail);
+            if (sinks) tail.total_weight += std::exp(sinks[head_index(block, q)] - tail.highest_score);
             std::transform(partial, partial + shape.value_size, head_of(out, block, q, shape.value_size),
                            [inverse = 1 / tail.total_weight](float value) { return value * inverse; });
         }
@@ -123,15 +198,8 @@ struct AttentionRunner::Pass {
 };
 
 void AttentionRunner::run(const op::Attention& op, const Workspace& workspace) {
-    const KvShape shape = graph_.memory.at(op.layer);
-    const Pass pass{kernels_,
-                    pages_,
-                    pages_.heads(op.layer),
-                    shape,
-                    op.scale,
-                    workspace.rows(op.queries),
-                    workspace.rows(op.out),
-                    op.queries.width / shape.key_size / shape.n_heads};
+    const Pass pass{op, workspace, biases_for(op.bias, workspace.weights), expanded_};
+    expanded_.prepare(segment_pages * pass.expanded_page * sizeof(uint16_t), workspace.batch.threads);
     ThreadPool& threads = workspace.batch.threads;
 
     blocks_.clear();
@@ -140,7 +208,7 @@ void AttentionRunner::run(const op::Attention& op, const Workspace& workspace) {
     for (const Run& run : workspace.batch.runs) {
         const int n_queries = run.n_rows * pass.group;
         most_queries = std::max(most_queries, std::min(n_queries, block_queries));
-        for (int head = 0; head < shape.n_heads; ++head) {
+        for (int head = 0; head < pass.shape.n_heads; ++head) {
             for (int begin = 0; begin < n_queries; begin += block_queries) {
                 blocks_.push_back(
                     {&run, head, begin, std::min(begin + block_queries, n_queries), static_cast<int>(n_tasks)});
@@ -154,9 +222,9 @@ void AttentionRunner::run(const op::Attention& op, const Workspace& workspace) {
     if (n_blocks >= 8 * threads.size() || n_tasks == n_blocks || threads.size() == 1) {
         workspace.scratch.prepare(2 * block_floats * sizeof(float), threads);
         threads.for_each(n_blocks, [&](int task, int thread) {
-            pass.conclude(blocks_[task], [&](int segment) {
-                float* const partials = workspace.scratch.of<float>(thread) + (segment == 0 ? 0 : block_floats);
-                pass.attend(blocks_[task], segment, partials);
+            pass.conclude(blocks_[task], [&](int n) {
+                float* const partials = workspace.scratch.of<float>(thread) + (n == 0 ? 0 : block_floats);
+                pass.attend(blocks_[task], pass.first_segment(blocks_[task]) + n, partials, thread);
                 return partials;
             });
         });
@@ -166,12 +234,12 @@ void AttentionRunner::run(const op::Attention& op, const Workspace& workspace) {
     // Too few blocks to keep the threads evenly busy, as when one token follows a long prompt: they share the segments.
     partials_.grow_to(std::bit_ceil(n_tasks * block_floats * sizeof(float)), "attention");
     const auto partials_at = [&](int task) { return partials_.as<float>() + task * block_floats; };
-    threads.for_each(static_cast<int>(n_tasks), [&](int task, int) {
+    threads.for_each(static_cast<int>(n_tasks), [&](int task, int thread) {
         const Block& block = *std::prev(std::ranges::upper_bound(blocks_, task, {}, &Block::first_task));
-        pass.attend(block, task - block.first_task, partials_at(task));
+        pass.attend(block, pass.first_segment(block) + task - block.first_task, partials_at(task), thread);
     });
     workspace.for_each_row(n_blocks, static_cast<int>(block_floats) * pass.n_segments(blocks_[0]), [&](int index, int) {
-        pass.conclude(blocks_[index], [&](int segment) { return partials_at(blocks_[index].first_task + segment); });
+        pass.conclude(blocks_[index], [&](int n) { return partials_at(blocks_[index].first_task + n); });
     });
 }
 

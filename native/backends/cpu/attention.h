@@ -1,19 +1,15 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
-#include "backends/cpu/kernels.h"
 #include "backends/cpu/workspace.h"
-#include "backends/host_pages.h"
 
 namespace llama::cpu {
 
 // Runs the two ops that touch the KV cache.
 class AttentionRunner {
 public:
-    AttentionRunner(const Kernels& kernels, const Graph& graph, const HostPages& pages)
-        : kernels_(kernels), graph_(graph), pages_(pages) {}
-
     void run(const op::RopeStore& op, const Workspace& workspace);
     void run(const op::Attention& op, const Workspace& workspace);
 
@@ -28,11 +24,12 @@ private:
 
     struct Pass;
 
-    const Kernels& kernels_;
-    const Graph& graph_;
-    const HostPages& pages_;
+    const float* biases_for(const op::Attention::DistanceBias& bias, const Weights& weights);
+
     std::vector<Block> blocks_;
     Buffer partials_;
+    ThreadScratch expanded_; // a quantized segment, as halves
+    std::unordered_map<const Weight*, std::vector<float>> biases_;
 };
 
 } // namespace llama::cpu

@@ -5,63 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/tiles.h"
 #include "graph/constants.h"
-#include "quant/type.h"
 
 namespace llama::cpu {
 
 // ---- Matrix products ----
-//
-// A matrix is cut into strips of two vectors' worth of rows. A strip interleaves its rows four bytes at a time, so
-// each vector lane works on one row from start to end, and nothing is ever summed across lanes. A tile multiplies
-// one strip by a few tokens. A token's sums therefore never depend on the tile or the thread that it falls in.
 
-inline constexpr int max_strip_rows = 32;
-inline constexpr int max_tile_tokens = 6;
-
-// A token's activations, quantized in blocks of 256 for weights in such blocks, and else of 32.
-struct Input32 {
-    int8_t values[32];
-    float scale;
-    int32_t negated_sum;
-    float scaled_sum;
-    int16_t sums_of_16[2];
-};
-
-// Sums of each 16 and 32 values. In each four, the middle two swap places, to meet the weights' even and odd bytes.
-struct Input256 {
-    int8_t values[256];
-    int16_t sums_of_16[16];
-    int16_t sums_of_32[8];
-    float scale;
-};
-
-enum class InputForm { floats, blocks_32, blocks_256 };
-
-// Writes sums[token][row of the strip].
-using Tile = void (*)(const std::byte* strip, const std::byte* const* inputs, int columns, float* sums);
-
-struct Tiles {
-    int most_tokens = 0;
-    Tile by_tokens[max_tile_tokens + 1] = {};
-};
-
-struct FormatKernels {
-    InputForm input;
-    // A strip from the file's rows, with zeros for those that it lacks; and one of the file's rows from a strip.
-    void (*interleave)(const std::byte* rows, size_t row_bytes, int n_rows, std::byte* strip);
-    void (*extract)(const std::byte* strip, int row, size_t row_bytes, std::byte* out);
-    Tiles packed;
-
-    // For many tokens it pays to unpack a strip once, to a byte for each weight. Null where it does not.
-    void (*expand)(const std::byte* strip, int columns, std::byte* expanded) = nullptr;
-    int expand_above = 0;            // tokens
-    size_t expanded_block_bytes = 0; // for one row
-    Tiles expanded = {};
-};
-
-// How a tile's sums become results: residual + scale * (sum + bias) * activation(gate + gate_bias). Any pointer but
-// those to the sums and the outputs may be null.
+// How a tile's sums become op::MatMul's results. Any pointer but those to the sums and the outputs may be null.
 struct Finish {
     int n_tokens;
     int n_rows;
@@ -90,6 +41,7 @@ struct Segment {
     int key_size;
     int padded_value_size;
     float scale;
+    float cap; // 0: none
     const uint16_t* keys[segment_pages];
     const uint16_t* values[segment_pages];
 };
@@ -100,8 +52,34 @@ struct alignas(64) PartialTail {
     float total_weight;
 };
 
-// `visible` counts the segment's slots that each query sees: at least one, and never fewer than the query before.
-using Attend = void (*)(const Segment& segment, const float* const* queries, const int* visible, float* partials);
+// A query, and the segment's slots that it sees: at least one. Neither bound is below that of the query before.
+struct Query {
+    const float* values;
+    int begin, end;
+    const float* bias; // for each of the segment's slots, or null
+};
+
+using Attend = void (*)(const Segment& segment, const Query* queries, float* partials);
+
+// ---- Rows ----
+
+// One group of op::Norm. The gain, the bias and the residual may be null.
+struct NormGroup {
+    const float *in, *gain, *bias, *residual;
+    float epsilon;
+    bool centred;
+    int size;
+    float* out;
+};
+
+// A row of op::Elementwise, with every operand at full width. The factor and the residual may be null.
+struct ElementwiseRow {
+    const float *in, *factor, *residual;
+    Activation activation;
+    float scale;
+    int width;
+    float* out;
+};
 
 struct Kernels {
     const char* name;
@@ -112,10 +90,14 @@ struct Kernels {
     void (*quantize_256)(const float* values, int count, Input256* blocks);
     void (*finish)(const Finish& tile);
 
+    // For a quantized page's first `n_slots`, as halves.
+    void (*expand_keys)(Type type, const uint16_t* units, int size, int n_slots, uint16_t* halves);
+    void (*expand_values)(Type type, const uint16_t* units, int size, int n_slots, uint16_t* halves);
     Attend attend[max_tile_queries + 1]; // by the number of queries
     void (*merge_partial)(float* into, const float* partial, int padded_value_size);
 
-    void (*norm)(const float* in, const float* gain, float epsilon, int width, float* out);
+    void (*norm)(const NormGroup& group);
+    void (*elementwise)(const ElementwiseRow& row);
     // Turns the first 2 * n_pairs dimensions of a head, and copies the rest.
     void (*rotate)(const float* head, int size, const float* angles, int n_pairs, bool adjacent, float* out);
     void (*to_halves)(const float* values, int count, uint16_t* out); // saturating

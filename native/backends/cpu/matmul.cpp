@@ -28,12 +28,12 @@ size_t interleave_scratch(const Matrix& matrix) {
 
 } // namespace
 
-// One strip of an operand, in the form that suits the number of slots.
+// One strip of a factor, in the form that suits the number of slots.
 class MatMulRunner::OpenStrip {
 public:
-    OpenStrip(const Operand& operand, const Job& job, int index, std::byte* scratch) : operand_(operand) {
-        if (!operand.matrix) return;
-        const Matrix& matrix = *operand.matrix;
+    OpenStrip(const Factor& factor, const Job& job, int index, std::byte* scratch) : factor_(factor) {
+        if (!factor.matrix) return;
+        const Matrix& matrix = *factor.matrix;
         strip_ = matrix.strip(job.expert, index, scratch);
         tiles_ = &matrix.format.packed;
         if (matrix.format.expand && std::ssize(job.slots) > matrix.format.expand_above) {
@@ -42,40 +42,39 @@ public:
             strip_ = expanded;
             tiles_ = &matrix.format.expanded;
         }
-        if (operand.bias)
-            bias = operand.bias + static_cast<size_t>(job.expert) * matrix.weight.rows + index * matrix.strip_rows;
+        if (factor.bias)
+            bias = factor.bias + static_cast<size_t>(job.expert) * matrix.weight.rows + index * matrix.strip_rows;
     }
 
     int most_tokens() const { return tiles_ ? tiles_->most_tokens : max_tile_tokens; }
 
-    // Null for an absent operand.
+    // Null for an absent factor.
     const float* multiply(std::span<const Slot> slots) {
         if (!tiles_) return nullptr;
         const std::byte* inputs[max_tile_tokens];
-        for (size_t t = 0; t < slots.size(); ++t) inputs[t] = operand_.inputs->of(slots[t]);
-        tiles_->by_tokens[slots.size()](strip_, inputs, operand_.matrix->weight.columns, sums_);
+        for (size_t t = 0; t < slots.size(); ++t) inputs[t] = factor_.inputs->of(slots[t]);
+        tiles_->by_tokens[slots.size()](strip_, inputs, factor_.matrix->weight.columns, sums_);
         return sums_;
     }
 
     const float* bias = nullptr;
 
 private:
-    const Operand& operand_;
+    const Factor& factor_;
     const std::byte* strip_ = nullptr;
     const Tiles* tiles_ = nullptr;
     alignas(64) float sums_[max_tile_tokens * max_strip_rows];
 };
 
 void MatMulRunner::run(const op::MatMul& op, const Workspace& workspace) {
-    if (workspace.rows(op.in).count == 0) return;
     group_by_expert(op, workspace);
     for (Inputs& inputs : inputs_) inputs.ready = false;
-    operand_scratch_ = 0;
+    factor_scratch_ = 0;
 
     jobs_.clear();
     int n_tasks = 0;
     for (const auto& product : op.products) {
-        const Operand linear = prepare(product.linear, op, workspace), gate = prepare(product.gate, op, workspace);
+        const Factor linear = prepare(product.linear, op, workspace), gate = prepare(product.gate, op, workspace);
         int begin = 0;
         for (int expert = 0; expert < std::ssize(expert_ends_); begin = expert_ends_[expert++]) {
             const int end = expert_ends_[expert];
@@ -90,21 +89,21 @@ void MatMulRunner::run(const op::MatMul& op, const Workspace& workspace) {
     }
 
     const ValueRows residual = workspace.rows(op.residual);
-    workspace.scratch.prepare(2 * operand_scratch_, workspace.batch.threads);
+    workspace.scratch.prepare(2 * factor_scratch_, workspace.batch.threads);
     workspace.batch.threads.for_each(n_tasks, [&](int task, int thread) {
         const Job& job = *std::prev(std::ranges::upper_bound(jobs_, task, {}, &Job::first_task));
         run_strip(job, task - job.first_task, op, residual, workspace.scratch.of(thread));
     });
 }
 
-// A counting sort. Without experts, every token falls to expert 0.
+// A counting sort.
 void MatMulRunner::group_by_expert(const op::MatMul& op, const Workspace& workspace) {
     const int n_tokens = workspace.rows(op.in).count;
     const ValueRows chosen = workspace.rows(op.experts);
     const auto for_each_slot = [&](auto visit) {
         for (int token = 0; token < n_tokens; ++token) {
             for (int choice = 0; choice < op.choices(); ++choice) {
-                visit(Slot{token, choice}, expert_ends_[op.experts ? static_cast<int>(chosen[token][choice]) : 0]);
+                visit(Slot{token, choice}, expert_ends_[op.expert(chosen[token], choice)]);
             }
         }
     };
@@ -115,10 +114,10 @@ void MatMulRunner::group_by_expert(const op::MatMul& op, const Workspace& worksp
     for_each_slot([this](Slot slot, int& end) { slots_[end++] = slot; });
 }
 
-MatMulRunner::Operand MatMulRunner::prepare(const Linear& linear, const op::MatMul& op, const Workspace& workspace) {
+MatMulRunner::Factor MatMulRunner::prepare(const Linear& linear, const op::MatMul& op, const Workspace& workspace) {
     if (!linear) return {};
     const Matrix& matrix = weights_.matrix(linear.weight);
-    operand_scratch_ = std::max(operand_scratch_, interleave_scratch(matrix) + matrix.expanded_bytes());
+    factor_scratch_ = std::max(factor_scratch_, interleave_scratch(matrix) + matrix.expanded_bytes());
     return {&matrix, weights_.floats(linear.bias), &inputs_as(matrix.format.input, op, workspace)};
 }
 
@@ -150,7 +149,7 @@ const MatMulRunner::Inputs& MatMulRunner::inputs_as(InputForm form, const op::Ma
 
 void MatMulRunner::run_strip(const Job& job, int index, const op::MatMul& op, const ValueRows& residual,
                              std::byte* scratch) const {
-    OpenStrip linear(job.linear, job, index, scratch), gate(job.gate, job, index, scratch + operand_scratch_);
+    OpenStrip linear(job.linear, job, index, scratch), gate(job.gate, job, index, scratch + factor_scratch_);
     const Matrix& matrix = *job.linear.matrix;
     const int first_row = index * matrix.strip_rows;
     const size_t step = std::min(linear.most_tokens(), gate.most_tokens());

@@ -33,7 +33,7 @@ private:
     };
 
     // A Linear, ready to use. The matrix is null for an absent one.
-    struct Operand {
+    struct Factor {
         const Matrix* matrix = nullptr;
         const float* bias = nullptr;
         const Inputs* inputs = nullptr;
@@ -41,7 +41,7 @@ private:
 
     // One product, for one expert and some of the slots that chose it. Its tasks are its strips.
     struct Job {
-        Operand linear, gate;
+        Factor linear, gate;
         ValueRows out;
         int expert;
         std::span<const Slot> slots;
@@ -51,7 +51,7 @@ private:
     class OpenStrip;
 
     void group_by_expert(const op::MatMul& op, const Workspace& workspace);
-    Operand prepare(const Linear& linear, const op::MatMul& op, const Workspace& workspace);
+    Factor prepare(const Linear& linear, const op::MatMul& op, const Workspace& workspace);
     const Inputs& inputs_as(InputForm form, const op::MatMul& op, const Workspace& workspace);
     void run_strip(const Job& job, int index, const op::MatMul& op, const ValueRows& residual,
                    std::byte* scratch) const;
@@ -61,7 +61,7 @@ private:
     std::vector<Slot> slots_;
     std::vector<int> expert_ends_; // in slots_
     std::vector<Job> jobs_;
-    size_t operand_scratch_ = 0;
+    size_t factor_scratch_ = 0;
 };
 
 } // namespace llama::cpu

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/weights.h"
+#include "backends/host_pages.h"
 #include "backends/host_values.h"
 #include "base/arithmetic.h"
 
@@ -28,11 +30,15 @@ private:
 
 // What an op works with during one replay.
 struct Workspace {
+    const Kernels& kernels;
+    const Weights& weights;
+    const MemoryLayout& memory;
+    const HostPages& pages;
     const HostValues& values;
     const MicroBatch& batch;
     ThreadScratch& scratch;
 
-    ValueRows rows(Value value) const { return values.rows(value, batch); }
+    ValueRows rows(Value value) const { return values.rows(value); }
 
     // Calls body(row, thread) for each row, in pieces that are large enough to be worth handing to another thread.
     void for_each_row(int n_rows, int floats_per_row, const auto& body) const {

@@ -63,7 +63,7 @@ QuantRole guess_role(const gguf::TensorInfo& tensor) {
 std::map<std::string, QuantRole> stated_roles(const gguf::File& model) {
     std::map<std::string, QuantRole> roles;
     try {
-        for (const TensorSpec& spec : layout_of(model.metadata)) {
+        for (const TensorSpec& spec : layout_of(model)) {
             const gguf::TensorInfo* tensor = model.find_tensor(spec.name);
             const std::array<int64_t, 4> shape{spec.shape[0], spec.shape[1], spec.shape[2], 1};
             if (tensor && tensor->shape == shape) roles.emplace(spec.name, spec.quant_role);

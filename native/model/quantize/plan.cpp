@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "model/hyperparameters.h"
 #include "model/quantize/placement.h"
 
 namespace llama {

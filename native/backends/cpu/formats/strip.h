@@ -2,8 +2,8 @@
 // So the layout needs to know only which of a format's fields are narrower, and takes the rest as words.
 #pragma once
 
-#include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/simd.h"
+#include "backends/cpu/tiles.h"
 
 namespace llama::cpu {
 namespace {

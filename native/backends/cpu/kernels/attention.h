@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/simd/simd.h"
+#include "backends/cpu/kernels/activations.h"
 
 namespace llama::cpu {
 namespace {
@@ -27,12 +27,14 @@ void add_products(Floats (&sums)[queries][vectors], auto factors, const uint16_t
 }
 
 template <int n_queries>
-void score(const Segment& segment, const float* const* queries, int n_slots, float (*scores)[segment_slots]) {
-    constexpr int vectors = attention_vectors<n_queries>;
-    for (int slot = 0; slot < n_slots; slot += vectors * lanes) {
+void score(const Segment& segment, const Query* queries, float (*scores)[segment_slots]) {
+    constexpr int vectors = attention_vectors<n_queries>, step = vectors * lanes;
+    const float* values[n_queries];
+    LLAMA_UNROLL for (int q = 0; q < n_queries; ++q) values[q] = queries[q].values;
+    for (int slot = queries[0].begin / step * step; slot < queries[n_queries - 1].end; slot += step) {
         const uint16_t* keys = segment.keys[slot / page_slots] + slot % page_slots * segment.key_size;
         Floats sums[n_queries][vectors] = {};
-        add_products(sums, [&](int q) { return queries[q]; }, keys, segment.key_size, lanes, lanes * segment.key_size);
+        add_products(sums, [&](int q) { return values[q]; }, keys, segment.key_size, lanes, lanes * segment.key_size);
         LLAMA_UNROLL for (int q = 0; q < n_queries; ++q) {
             LLAMA_UNROLL for (int v = 0; v < vectors; ++v)
                 store(&scores[q][slot + v * lanes], sums[q][v] * segment.scale);
@@ -41,16 +43,24 @@ void score(const Segment& segment, const float* const* queries, int n_slots, flo
 }
 
 // Turns the visible scores into weights.
-inline PartialTail weigh(float* scores, int visible) {
-    const int last = (visible - 1) / lanes * lanes;
+inline PartialTail weigh(float* scores, const Query& query, float cap) {
+    const int first = query.begin / lanes * lanes, last = (query.end - 1) / lanes * lanes;
+    for (int slot = first; cap > 0 && slot <= last; slot += lanes) {
+        store(scores + slot, cap * activate<Activation::tanh>(load<Floats>(scores + slot) * (1 / cap)));
+    }
+    for (int slot = first; query.bias && slot <= last; slot += lanes) {
+        store(scores + slot, load<Floats>(scores + slot) + load<Floats>(query.bias + slot));
+    }
+
     const Floats hidden = splat(-__builtin_inff());
-    Floats highest = lane_numbers() < visible - last ? load<Floats>(scores + last) : hidden;
-    store(scores + last, highest);
-    for (int slot = 0; slot < last; slot += lanes) highest = greater(highest, load<Floats>(scores + slot));
+    store(scores + first, lane_numbers() < query.begin - first ? hidden : load<Floats>(scores + first));
+    store(scores + last, lane_numbers() < query.end - last ? load<Floats>(scores + last) : hidden);
+    Floats highest = load<Floats>(scores + last);
+    for (int slot = first; slot < last; slot += lanes) highest = greater(highest, load<Floats>(scores + slot));
     const float highest_score = max_of(highest);
 
     Floats total{};
-    for (int slot = 0; slot <= last; slot += lanes) {
+    for (int slot = first; slot <= last; slot += lanes) {
         const Floats weights = exponential(load<Floats>(scores + slot) - highest_score);
         store(scores + slot, weights);
         total += weights;
@@ -59,22 +69,26 @@ inline PartialTail weigh(float* scores, int visible) {
 }
 
 template <int n_queries, int vectors>
-void blend(const Segment& segment, const float (*weights)[segment_slots], const int* visible, int dimension,
+void blend(const Segment& segment, const float (*weights)[segment_slots], const Query* queries, int dimension,
            float* partials, size_t partial_size) {
+    const auto values_at = [&](int slot) {
+        return segment.values[slot / page_slots] + slot % page_slots * segment.padded_value_size + dimension;
+    };
     Floats sums[n_queries][vectors] = {};
-    for (int slot = 0; slot < visible[0]; slot += page_slots) {
-        add_products(
-            sums, [&](int q) { return weights[q] + slot; }, segment.values[slot / page_slots] + dimension,
-            lesser(visible[0] - slot, page_slots), segment.padded_value_size, lanes);
-    }
-    // A slot that a query cannot see is skipped, because a weight of zero would not hide a NaN in it.
-    for (int slot = visible[0]; slot < visible[n_queries - 1]; ++slot) {
-        const uint16_t* values =
-            segment.values[slot / page_slots] + slot % page_slots * segment.padded_value_size + dimension;
-        LLAMA_UNROLL for (int q = 1; q < n_queries; ++q) {
-            if (slot >= visible[q]) continue;
+    for (int slot = queries[0].begin, end; slot < queries[n_queries - 1].end; slot = end) {
+        if (slot >= queries[n_queries - 1].begin && slot < queries[0].end) {
+            end = lesser(queries[0].end, (slot / page_slots + 1) * page_slots);
+            add_products(
+                sums, [&](int q) { return weights[q] + slot; }, values_at(slot), end - slot, segment.padded_value_size,
+                lanes);
+            continue;
+        }
+        // A slot that a query cannot see is skipped, because a weight of zero would not hide a NaN in it.
+        end = slot + 1;
+        LLAMA_UNROLL for (int q = 0; q < n_queries; ++q) {
+            if (slot < queries[q].begin || slot >= queries[q].end) continue;
             LLAMA_UNROLL for (int v = 0; v < vectors; ++v) sums[q][v] =
-                fma(splat(weights[q][slot]), load_halves(values + v * lanes), sums[q][v]);
+                fma(splat(weights[q][slot]), load_halves(values_at(slot) + v * lanes), sums[q][v]);
         }
     }
     LLAMA_UNROLL for (int q = 0; q < n_queries; ++q) {
@@ -84,23 +98,23 @@ void blend(const Segment& segment, const float (*weights)[segment_slots], const 
 }
 
 template <int n_queries>
-[[gnu::flatten]] void attend(const Segment& segment, const float* const* queries, const int* visible, float* partials) {
+[[gnu::flatten]] void attend(const Segment& segment, const Query* queries, float* partials) {
     constexpr int vectors = attention_vectors<n_queries>;
     const int size = segment.padded_value_size;
     const size_t partial_size = size + sizeof(PartialTail) / sizeof(float);
 
     alignas(64) float scores[n_queries][segment_slots];
-    score<n_queries>(segment, queries, visible[n_queries - 1], scores);
+    score<n_queries>(segment, queries, scores);
     LLAMA_NO_UNROLL for (int q = 0; q < n_queries; ++q) {
-        store(partials + q * partial_size + size, weigh(scores[q], visible[q]));
+        store(partials + q * partial_size + size, weigh(scores[q], queries[q], segment.cap));
     }
 
     int dimension = 0;
     for (; dimension + vectors * lanes <= size; dimension += vectors * lanes) {
-        blend<n_queries, vectors>(segment, scores, visible, dimension, partials, partial_size);
+        blend<n_queries, vectors>(segment, scores, queries, dimension, partials, partial_size);
     }
     for (; dimension < size; dimension += lanes) {
-        blend<n_queries, 1>(segment, scores, visible, dimension, partials, partial_size);
+        blend<n_queries, 1>(segment, scores, queries, dimension, partials, partial_size);
     }
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "backends/cpu/formats/strip.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/kernels/activations.h"
 #include "quant/half.h"
 
 namespace llama::cpu {
@@ -54,22 +56,22 @@ void quantize_256(const float* values, int count, Input256* blocks) {
     }
 }
 
-inline Floats activate(Activation activation, Floats x) {
-    switch (activation) {
-    case Activation::silu: return x / (1.0f + exponential(-x));
-    }
-    return x;
-}
-
-[[gnu::flatten]] void finish(const Finish& tile) {
+template <Activation activation>
+[[gnu::flatten]] void finish_with(const Finish& tile) {
     for (int row = 0; row < tile.n_rows; row += lanes) {
         const int count = tile.n_rows - row;
         const Floats bias = tile.bias ? load_up_to(tile.bias + row, count) : Floats{};
         const Floats gate_bias = tile.gate_bias ? load_up_to(tile.gate_bias + row, count) : Floats{};
         for (int t = 0; t < tile.n_tokens; ++t) {
-            Floats result = (load<Floats>(tile.sums + t * strip_rows + row) + bias) * tile.scale;
+            Floats result = load<Floats>(tile.sums + t * strip_rows + row) + bias;
+            if constexpr (activation == Activation::clamped_swiglu) {
+                result = greater(splat(-7.0f), lesser(splat(7.0f), result)) + 1.0f;
+            }
             if (tile.gates) {
-                result *= activate(tile.activation, load<Floats>(tile.gates + t * strip_rows + row) + gate_bias);
+                result *= tile.scale;
+                result *= activate<activation>(load<Floats>(tile.gates + t * strip_rows + row) + gate_bias);
+            } else {
+                result = activate<activation>(result) * tile.scale;
             }
             if (tile.residuals[t]) result += load_up_to(tile.residuals[t] + row, count);
             store_up_to(tile.outs[t] + row, result, count);
@@ -77,15 +79,39 @@ inline Floats activate(Activation activation, Floats x) {
     }
 }
 
-[[gnu::flatten]] void norm(const float* in, const float* gain, float epsilon, int width, float* out) {
-    Floats squares{};
-    for (int i = 0; i < width; i += lanes) {
-        const Floats x = load_up_to(in + i, width - i);
+void finish(const Finish& tile) {
+    with_activation(tile.activation, [&]<Activation activation> { finish_with<activation>(tile); });
+}
+
+[[gnu::flatten]] void elementwise(const ElementwiseRow& row) {
+    with_activation(row.activation, [row]<Activation activation> {
+        for (int i = 0; i < row.width; i += lanes) {
+            const int count = row.width - i;
+            Floats result = activate<activation>(load_up_to(row.in + i, count)) * row.scale;
+            if (row.factor) result *= load_up_to(row.factor + i, count);
+            if (row.residual) result += load_up_to(row.residual + i, count);
+            store_up_to(row.out + i, result, count);
+        }
+    });
+}
+
+[[gnu::flatten]] void norm(const NormGroup& group) {
+    const auto [in, gain, bias, residual, epsilon, centred, size, out] = group;
+    Floats sums{}, squares{};
+    for (int i = 0; centred && i < size; i += lanes) sums += load_up_to(in + i, size - i);
+    const float mean = centred ? sum_of(sums) / static_cast<float>(size) : 0;
+    for (int i = 0; i < size; i += lanes) {
+        const Floats x = lane_numbers() < size - i ? load_up_to(in + i, size - i) - mean : Floats{};
         squares = fma(x, x, squares);
     }
-    const float inverse = 1 / __builtin_sqrtf(sum_of(squares) / static_cast<float>(width) + epsilon);
-    for (int i = 0; i < width; i += lanes) {
-        store_up_to(out + i, load_up_to(in + i, width - i) * inverse * load_up_to(gain + i, width - i), width - i);
+    const float inverse = 1 / __builtin_sqrtf(sum_of(squares) / static_cast<float>(size) + epsilon);
+    for (int i = 0; i < size; i += lanes) {
+        const int count = size - i;
+        Floats result = (load_up_to(in + i, count) - mean) * inverse;
+        if (gain) result *= load_up_to(gain + i, count);
+        if (bias) result += load_up_to(bias + i, count);
+        if (residual) result += load_up_to(residual + i, count);
+        store_up_to(out + i, result, count);
     }
 }
 
@@ -117,7 +143,8 @@ void rotate(const float* __restrict head, int size, const float* __restrict angl
         Floats sum{};
         for (int r = 0; r < n_results; ++r)
             sum = fma(splat(shares[r]), load_up_to(results + r * width + i, width - i), sum);
-        store_up_to(out + i, fma(sum, splat(scale), load_up_to(residual + i, width - i)), width - i);
+        store_up_to(out + i, fma(sum, splat(scale), residual ? load_up_to(residual + i, width - i) : Floats{}),
+                    width - i);
     }
 }
 

@@ -1,6 +1,6 @@
 // Compiled once for each instruction set.
 #include "backends/cpu/kernels/attention.h"
-#include "backends/cpu/kernels/format_table.h"
+#include "backends/cpu/kernels/kv_blocks.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace llama::cpu {
@@ -13,9 +13,12 @@ const Kernels& LLAMA_TIER::kernels() {
         .quantize_32 = quantize_32,
         .quantize_256 = quantize_256,
         .finish = finish,
+        .expand_keys = expand_keys,
+        .expand_values = expand_values,
         .attend = {nullptr, attend<1>, attend<2>, attend<3>, attend<4>, attend<5>, attend<6>},
         .merge_partial = merge_partial,
         .norm = norm,
+        .elementwise = elementwise,
         .rotate = rotate,
         .to_halves = saturate_to_halves,
         .mix = mix,

@@ -1,6 +1,4 @@
-// Which tiles serve which weight type.
-#pragma once
-
+// Which tiles serve which weight type. Compiled once for each instruction set.
 #include "backends/cpu/formats/codebook_blocks.h"
 #include "backends/cpu/formats/expanded.h"
 #include "backends/cpu/formats/large_blocks.h"
@@ -50,7 +48,9 @@ constexpr FormatKernels expanding = [] {
 template <class Format>
 constexpr const FormatKernels& from_codebook = expanding<Centred<Format, Format::offset>, 1>;
 
-const FormatKernels* format_kernels(Type type) {
+} // namespace
+
+const FormatKernels* LLAMA_TIER::format_kernels(Type type) {
     switch (type) {
     case Type::f32: return &direct<F32>;
     case Type::f16: return &direct<F16>;
@@ -83,5 +83,4 @@ const FormatKernels* format_kernels(Type type) {
     return nullptr;
 }
 
-} // namespace
 } // namespace llama::cpu

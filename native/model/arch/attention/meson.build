@@ -1,0 +1,7 @@
+foreach name : [
+  'granite',
+  'llama',
+]
+  families += name
+  family_sources += files(name + '.cpp')
+endforeach

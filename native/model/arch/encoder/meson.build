@@ -1,0 +1,5 @@
+foreach name : [
+]
+  families += name
+  family_sources += files(name + '.cpp')
+endforeach

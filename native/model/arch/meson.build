@@ -1,0 +1,22 @@
+# Each folder adds its files, and their names to this list.
+families = []
+family_sources = []
+subdir('attention')
+subdir('recurrent')
+subdir('encoder')
+
+list = ''
+foreach name : families
+  list += 'LLAMA_FAMILY(@0@) '.format(name)
+endforeach
+configure_file(output: 'families.h', configuration: {'LLAMA_FAMILIES': list})
+
+# The files are short and their headers are not, so they are compiled as one. They run only while a model loads.
+core_libraries += static_library(
+  'families',
+  family_sources,
+  include_directories: core_includes,
+  override_options: ['unity=on', 'unity_size=1000', 'optimization=1'],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)

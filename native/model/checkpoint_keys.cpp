@@ -1,0 +1,146 @@
+// The metadata that most families make from the same settings.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+#include "model/checkpoint.h"
+#include "model/hyperparameters.h"
+
+namespace llama {
+
+using Limits = Hyperparameters;
+
+void Checkpoint::write_llama() {
+    assume({{"vocab_size", 32000},
+            {"max_position_embeddings", 2048},
+            {"hidden_size", 4096},
+            {"num_hidden_layers", 32},
+            {"intermediate_size", 11008},
+            {"num_attention_heads", 32}});
+    require_activation(Activation::silu);
+    if (has("partial_rotary_factor") && real("partial_rotary_factor") != 1) refuse("a partial_rotary_factor");
+    expect_biases({role::query, role::key, role::value, role::attention_output}, flag("attention_bias"));
+    expect_biases({role::mlp_gate, role::mlp_up, role::mlp_down}, flag("mlp_bias"));
+    write_decoder();
+}
+
+void Checkpoint::write_decoder() {
+    assume({{"rms_norm_eps", 1e-6}});
+    write_sizes();
+    write("feed_forward_length", count("intermediate_size", 1, Limits::max_width));
+    write_heads();
+    write("attention.layer_norm_rms_epsilon", real("rms_norm_eps"));
+    write_rope();
+}
+
+void Checkpoint::write_sizes() {
+    // The vocabulary's tables are built before the weights can confirm their size.
+    write("vocab_size", count("vocab_size", 1, 1 << 22));
+    write("context_length", count("max_position_embeddings"));
+    write("embedding_length", count("hidden_size", 1, Limits::max_width));
+    write("block_count", count("num_hidden_layers", 1, Limits::max_layers));
+}
+
+void Checkpoint::write_heads() {
+    const int n_heads = count("num_attention_heads", 1, Limits::max_heads);
+    alias("num_key_value_heads", "num_attention_heads");
+    if (!has("head_dim")) settings_.set(gguf::Entry::number("head_dim", int64_t{count("hidden_size") / n_heads}));
+    write("attention.head_count", n_heads);
+    write("attention.head_count_kv", count("num_key_value_heads"));
+    write("attention.key_length", count("head_dim", 1, Limits::max_head_size));
+    write("attention.value_length", count("head_dim"));
+}
+
+void Checkpoint::write_experts() {
+    alias("num_local_experts", "num_experts");
+    alias("num_local_experts", "n_routed_experts");
+    write("expert_count", count("num_local_experts", 1, Limits::max_experts));
+    write("expert_used_count", count("num_experts_per_tok"));
+    if (has("moe_intermediate_size")) write("expert_feed_forward_length", count("moe_intermediate_size"));
+}
+
+void Checkpoint::write_rope(const std::string& group) {
+    const auto in_group = [&](const char* name) { return concat(group, ".", name); };
+    for (const gguf::Entry& entry : settings_.entries()) {
+        if (group == "rope" && entry.key.starts_with("rope.") && entry.key.find('.', 5) != std::string::npos) {
+            refuse("RoPE settings for each type of layer");
+        }
+    }
+    for (const char* name : {"rope_theta", "partial_rotary_factor", "original_max_position_embeddings"}) {
+        alias(in_group(name), name);
+    }
+    alias(in_group("rope_type"), in_group("type"));
+    alias(in_group("original_max_position_embeddings"), "max_position_embeddings");
+    assume({{in_group("rope_theta"), 10000}});
+
+    const float share = has(in_group("partial_rotary_factor")) ? real(in_group("partial_rotary_factor")) : 1;
+    if (share > 1) reject(in_group("partial_rotary_factor"), "at most 1");
+    const int dimensions = static_cast<int>(static_cast<float>(count("head_dim", 1, Limits::max_head_size)) * share);
+    write("rope.dimension_count", dimensions);
+    write("rope.freq_base", real(in_group("rope_theta")));
+
+    const std::string kind = has(in_group("rope_type")) ? text(in_group("rope_type")) : "default";
+    if (kind == "linear") {
+        write("rope.scaling.type", "linear");
+        write("rope.scaling.factor", real(in_group("factor")));
+    } else if (kind == "llama3") {
+        write_llama3_rope(group, dimensions);
+    } else if (kind == "longrope" || has(in_group("long_factor"))) {
+        write_long_rope(group, dimensions);
+    } else if (kind == "yarn") {
+        write_yarn(group);
+    } else if (kind != "default" && kind != "mrope") {
+        refuse(concat("the RoPE scaling ", quote(kind)));
+    }
+}
+
+// Each frequency is divided: by 1 if it is fast, by `factor` if it is slow, and by a blend between.
+void Checkpoint::write_llama3_rope(const std::string& group, int dimensions) {
+    const auto setting = [&](const char* name) -> double { return real(concat(group, ".", name)); };
+    const double low = setting("low_freq_factor"), high = setting("high_freq_factor");
+    if (high < low) reject(group + ".high_freq_factor", "at least low_freq_factor");
+    std::vector<float> divisors;
+    for (double i = 0; i < dimensions; i += 2) {
+        const double frequency = std::pow(setting("rope_theta"), -i / dimensions);
+        const double turns = setting("original_max_position_embeddings") * frequency / (2 * std::numbers::pi);
+        const double kept = high > low ? std::clamp((turns - low) / (high - low), 0.0, 1.0) : turns > low;
+        divisors.push_back(static_cast<float>(1 / (kept + (1 - kept) / setting("factor"))));
+    }
+    constant(role::rope_divisors, divisors);
+}
+
+void Checkpoint::write_yarn(const std::string& group) {
+    const auto in_group = [&](const char* name) { return concat(group, ".", name); };
+    const int original = count(in_group("original_max_position_embeddings"));
+    const float factor = has(in_group("factor")) ? real(in_group("factor"))
+                                                 : real("max_position_embeddings") / static_cast<float>(original);
+    write("rope.scaling.type", "yarn");
+    write("rope.scaling.factor", factor);
+    write("rope.scaling.original_context_length", original);
+    if (has(in_group("beta_fast"))) write("rope.scaling.yarn_beta_fast", real(in_group("beta_fast")));
+    if (has(in_group("beta_slow"))) write("rope.scaling.yarn_beta_slow", real(in_group("beta_slow")));
+    if (has(in_group("attention_factor"))) {
+        const float usual = 1 + 0.1f * std::log(std::max(factor, 1.0f));
+        write("rope.scaling.attn_factor", real(in_group("attention_factor")) / usual);
+    }
+}
+
+void Checkpoint::write_long_rope(const std::string& group, int dimensions) {
+    const auto in_group = [&](const char* name) { return concat(group, ".", name); };
+    for (const auto& [name, role] :
+         {std::pair{"long_factor", role::long_rope_divisors}, {"short_factor", role::short_rope_divisors}}) {
+        const std::vector<float> divisors = reals(in_group(name));
+        if (std::ssize(divisors) != dimensions / 2) reject(in_group(name), concat(dimensions / 2, " numbers"));
+        constant(role, divisors);
+    }
+    const float original = real(in_group("original_max_position_embeddings"));
+    const float factor =
+        has(in_group("factor")) ? real(in_group("factor")) : real("max_position_embeddings") / original;
+    write("rope.scaling.original_context_length", count(in_group("original_max_position_embeddings")));
+    write("rope.scaling.attn_factor", has(in_group("attention_factor"))
+                                          ? real(in_group("attention_factor"))
+                                          : std::sqrt(1 + std::log(std::max(factor, 1.0f)) / std::log(original)));
+}
+
+} // namespace llama
