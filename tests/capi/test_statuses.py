@@ -75,8 +75,8 @@ def test_a_cancelled_load(model_path):
 
 
 def test_an_unsupported_cache_type(model):
-    with fails(c.STATUS_UNSUPPORTED):
-        assert new_context(model, type_k=c.TYPE_Q4_0) is None
+    with fails(c.STATUS_UNSUPPORTED, "Q4_K"):
+        assert new_context(model, type_k=c.TYPE_Q4_K) is None
 
 
 @pytest.mark.parametrize("token", [-1, 261, 2**31 - 1])
