@@ -11,7 +11,7 @@ from llama._native.context import ContextHandle
 from llama._native.library import max_sequences
 from llama._owner import Owner
 from llama.errors import ContextFullError
-from llama.generation import Chunk, Completion, Request, join_chunks, tokenize_prompt
+from llama.generation import Chunk, Completion, Request, join_chunks, tokenize_prompt, tokenize_source
 from llama.model import Model, handle_of
 from llama.sampler import Sampler, fresh_chain
 
@@ -86,6 +86,15 @@ class Context(Owner[ContextHandle]):
         runs = {self._sequence(seq): token_ids(f"batch[{seq}]", ids) for seq, ids in batch.items()}
         return dict(zip(runs, self._handle.decode(runs, flag("all_logits", all_logits)), strict=True))
 
+    def encode(self, ids: Iterable[SupportsIndex], seq: int = 0) -> int:
+        """Empty a sequence of an encoder-decoder model, and make `ids` the input that its decoder attends to.
+
+        Returns the token that the decoder starts from, to pass to decode().
+        """
+        self._handle.encode(self._sequence(seq), token_ids("ids", ids))
+        assert self._handle.decoder_start is not None
+        return self._handle.decoder_start
+
     def tokens(self, seq: int = 0) -> list[int]:
         """The tokens that a sequence holds."""
         return self._handle.tokens(self._sequence(seq))
@@ -112,6 +121,8 @@ class Context(Owner[ContextHandle]):
     ) -> Completion:
         """Continue a prompt in sequence 0, reusing whatever start of it the sequence already holds.
 
+        An encoder-decoder model reads the prompt with its encoder, and writes a new text.
+
         Args:
             prompt: The whole prompt: token ids, or text in which the names of control tokens are those tokens.
             sampler: A fresh clone of it is used, so it is left as it is. None: `Sampler(model)`.
@@ -132,7 +143,7 @@ class Context(Owner[ContextHandle]):
         """Like generate(), a token at a time. To cancel, stop iterating."""
         if _is_messages(prompt):
             raise TypeError("the prompt must be text or token ids: for messages, use chat() or stream_chat()")
-        ids = tokenize_prompt(self._handle.model, prompt) if isinstance(prompt, str) else token_ids("prompt", prompt)
+        ids = self._tokenize(prompt) if isinstance(prompt, str) else token_ids("prompt", prompt)
         return self._run(self._request(ids, sampler, max_tokens, stop, is_reply=False))
 
     def chat(
@@ -159,8 +170,7 @@ class Context(Owner[ContextHandle]):
         stop: str | Iterable[str] | None = None,
     ) -> Iterator[Chunk]:
         """Like chat(), a token at a time. To cancel, stop iterating."""
-        text, plain = self._template.render(messages)
-        ids = tokenize_prompt(self._handle.model, text, plain)
+        ids = self._tokenize(*self._template.render(messages))
         return self._run(self._request(ids, sampler, max_tokens, stop, is_reply=True))
 
     @cached_property
@@ -168,6 +178,10 @@ class Context(Owner[ContextHandle]):
         from llama.chat.template import ChatTemplate
 
         return ChatTemplate.of(self._handle.model)
+
+    def _tokenize(self, text: str, plain: Sequence[int] = ()) -> list[int]:
+        tokenize = tokenize_prompt if self._handle.decoder_start is None else tokenize_source
+        return tokenize(self._handle.model, text, plain)
 
     def _sequence(self, seq: int) -> int:
         n_seq_max = self._handle.n_seq_max
@@ -187,18 +201,27 @@ class Context(Owner[ContextHandle]):
     ) -> Request:
         model = self._handle.model
         chain = fresh_chain(self._default_sampler if sampler is None else sampler, model.n_vocab)
-        return Request(model, ids, chain, n_ctx=self.n_ctx, max_tokens=max_tokens, stop=stop, is_reply=is_reply)
+        return Request(
+            model,
+            ids,
+            chain,
+            n_ctx=self.n_ctx,
+            max_tokens=max_tokens,
+            stop=stop,
+            is_reply=is_reply,
+            decoder_start=self._handle.decoder_start,
+        )
 
     def _run(self, request: Request) -> Iterator[Chunk]:
         if request.tokens_left == 0:
             yield request.finish("length")
             return
         # Each step names all of its tokens, so a stream stays right whatever the context does between its steps.
-        logits, request.n_cached = self._handle.resume(request.tokens)
+        logits, request.n_cached = self._handle.resume(request.tokens, request.source)
         while (chunk := request.step(logits)).finish_reason is None:
             yield chunk
             try:
-                logits, _ = self._handle.resume(request.tokens)
+                logits, _ = self._handle.resume(request.tokens, request.source)
             except ContextFullError:  # Other sequences have the rest of the room.
                 chunk = request.finish("length")
                 break

@@ -88,7 +88,8 @@ class StopFilter:
 class Request:
     """One generation, apart from the context that computes it.
 
-    Whoever drives it gives step() the logits that follow `tokens`, until a chunk has a finish reason.
+    Whoever drives it gives step() the logits that follow `tokens`, until a chunk has a finish reason. With a
+    `decoder_start`, `tokens` begins as that alone, and the prompt is the `source` for an encoder.
     """
 
     def __init__(
@@ -101,6 +102,7 @@ class Request:
         max_tokens: int | None,
         stop: str | Iterable[str] | None,
         is_reply: bool,
+        decoder_start: int | None = None,
     ) -> None:
         self.tokens = token_array(prompt, model.n_vocab)
         self.n_prompt = len(self.tokens)
@@ -109,7 +111,11 @@ class Request:
         if self.n_prompt > n_ctx:
             raise ContextFullError(f"the prompt has {self.n_prompt} tokens, and the context holds {n_ctx}")
         self.n_cached = 0
-        self.tokens_left = n_ctx - self.n_prompt + 1  # The last token is never decoded, so it needs no room.
+        self.source = None
+        if decoder_start is not None:
+            self.source, self.tokens = self.tokens, token_array([decoder_start], model.n_vocab)
+        self._n_given = len(self.tokens)
+        self.tokens_left = n_ctx - self._n_given + 1  # The last token is never decoded, so it needs no room.
         if max_tokens is not None:
             self.tokens_left = min(self.tokens_left, integer("max_tokens", max_tokens, 0, sys.maxsize))
 
@@ -118,7 +124,7 @@ class Request:
         self._chain.prime(self.tokens)
         self._stop = StopFilter(stop)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._begins_text = is_reply or not any(model.piece(token) for token in self.tokens)
+        self._begins_text = is_reply or self.source is not None or not any(model.piece(token) for token in self.tokens)
 
     def step(self, logits: ArrayLike) -> Chunk:
         token = self._chain.sample(logits)
@@ -151,7 +157,7 @@ class Request:
         return piece
 
     def _usage(self) -> Usage:
-        n_written = len(self.tokens) - self.n_prompt
+        n_written = len(self.tokens) - self._n_given
         return Usage(prompt_tokens=self.n_prompt, completion_tokens=n_written, cached_tokens=self.n_cached)
 
 
@@ -169,3 +175,10 @@ def tokenize_prompt(model: ModelHandle, text: str, plain: Sequence[int] = ()) ->
     tokens = model.tokenize(text.encode(), False, plain)
     bos = model.special_tokens().get("bos")
     return [bos, *tokens] if model.add_bos and bos is not None and tokens[:1] != [bos] else tokens
+
+
+def tokenize_source(model: ModelHandle, text: str, plain: Sequence[int] = ()) -> list[int]:
+    """Likewise for an encoder, whose input is whole, and so also gets the EOS that the model wants."""
+    tokens = model.tokenize(text.encode(), True, plain)
+    eos = model.special_tokens().get("eos")
+    return tokens[:-1] if tokens[-2:] == [eos, eos] else tokens

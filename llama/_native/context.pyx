@@ -30,6 +30,7 @@ cdef class ContextHandle:
     cdef capi.llama_memory_t memory
     cdef SignalWatch watch
     cdef list held  # An array of tokens for each sequence.
+    cdef list encoded  # Likewise, of what the encoder has read.
     cdef bint decoding
     cdef readonly ModelHandle model
     cdef readonly object lock
@@ -49,6 +50,7 @@ cdef class ContextHandle:
         self.model = model
         self.watch = SignalWatch()
         self.held = [array("i") for _ in range(n_seq_max)]
+        self.encoded = [array("i") for _ in range(n_seq_max)]
         self.lock = threading.RLock()
 
     def __dealloc__(self):
@@ -71,6 +73,18 @@ cdef class ContextHandle:
     def n_threads(self):
         return capi.llama_n_threads(self.context)
 
+    @property
+    def has_decoder(self):
+        return capi.llama_model_has_decoder(self.model.model)
+
+    @property
+    def decoder_start(self):
+        """The token that a decoder starts from after an encoder. None for a model that lacks either."""
+        if not capi.llama_model_has_encoder(self.model.model) or not self.has_decoder:
+            return None
+        token = capi.llama_model_decoder_start_token(self.model.model)
+        return token if token >= 0 else self.model.special_tokens().get("bos", 0)
+
     def tokens(self, int seq):
         with self.lock:
             return self.held[seq].tolist()
@@ -80,7 +94,7 @@ cdef class ContextHandle:
             self.check_idle()
             with nogil:
                 capi.llama_memory_clear(self.memory, False)
-            for tokens in self.held:
+            for tokens in self.held + self.encoded:
                 del tokens[:]
 
     def truncate(self, int seq, int length):
@@ -93,12 +107,28 @@ cdef class ContextHandle:
     def copy(self, int source, int target):
         with self.lock:
             self.check_idle()
-            tokens = self.held[source][:]
+            tokens, encoded = self.held[source][:], self.encoded[source][:]
             capi.llama_clear_error()
             capi.llama_memory_seq_cp(self.memory, source, target, -1, -1)
             if capi.llama_last_status() != capi.LLAMA_STATUS_OK:
                 raise last_error()
-            self.held[target] = tokens
+            self.held[target], self.encoded[target] = tokens, encoded
+
+    def encode(self, int seq, ids):
+        """Empties a sequence, and gives it the encoder's reading of `ids`."""
+        tokens = token_array(ids, self.model.n_vocab)
+        if not tokens:
+            raise ValueError("there are no tokens to encode")
+        if self.decoder_start is None:
+            raise ValueError("only a model with both an encoder and a decoder has an input to encode")
+        if len(tokens) > self.n_ctx:
+            raise ContextFullError(f"{len(tokens)} tokens do not fit in a context of {self.n_ctx}")
+        with self.lock:
+            self.check_idle()
+            self.cut(seq, 0)
+            del self.encoded[seq][:]
+            self.run({seq: tokens}, False, True)
+            self.encoded[seq] = tokens
 
     def decode(self, dict batch, bint all_logits):
         """Extends each sequence, or on failure none. Returns their logits, in order."""
@@ -107,10 +137,18 @@ cdef class ContextHandle:
             self.check_idle()
             return self.extend(runs, all_logits)
 
-    def resume(self, tokens):
-        """Makes sequence 0 hold an array of checked tokens. Returns the last one's logits, and how many it had."""
+    def resume(self, tokens, source=None):
+        """Makes sequence 0 hold an array of checked tokens. Returns the last one's logits, and how many it had.
+
+        With a `source` for the encoder, that count is of the source's tokens: all or none.
+        """
         with self.lock:
             self.check_idle()
+            if source is not None:
+                is_known = source == self.encoded[0]
+                if not is_known:
+                    self.encode(0, source)
+                return self.resume(tokens)[0], len(source) * is_known
             reused = min(common_prefix(self.held[0], tokens), len(tokens) - 1)
             self.cut(0, reused)
             return self.extend({0: tokens[reused:]}, False)[0], reused
@@ -156,6 +194,8 @@ cdef class ContextHandle:
     cdef list extend(self, dict runs, bint all_logits):
         import numpy
 
+        if not self.has_decoder:
+            raise ValueError("this model is an encoder alone: it gives embeddings, and cannot predict tokens")
         cdef Py_ssize_t n_tokens = 0
         for seq, tokens in runs.items():
             if not tokens:
@@ -167,19 +207,13 @@ cdef class ContextHandle:
         cdef object n_vocab = self.model.n_vocab
         shapes = [[len(tokens), n_vocab] if all_logits else [n_vocab] for tokens in runs.values()]
         results = [numpy.empty(shape, numpy.float32) for shape in shapes]
-        cdef capi.llama_batch batch = capi.llama_batch_init(n_tokens, 0, 1)
-        if batch.token == NULL:
-            raise last_error()
         try:
-            self.fill(&batch, runs, all_logits)
-            self.run(batch)
+            self.run(runs, all_logits, False)
             self.copy_logits(results)
         except BaseException:
             for seq in runs:
                 self.cut(seq, len(self.held[seq]))
             raise
-        finally:
-            capi.llama_batch_free(batch)
         for seq, tokens in runs.items():
             self.held[seq].extend(tokens)
         return results
@@ -199,7 +233,17 @@ cdef class ContextHandle:
             batch.logits[batch.n_tokens - 1] = True
         return 0
 
-    cdef int run(self, capi.llama_batch batch) except -1:
+    cdef int run(self, dict runs, bint all_logits, bint encoding) except -1:
+        cdef capi.llama_batch batch = capi.llama_batch_init(sum(map(len, runs.values())), 0, 1)
+        if batch.token == NULL:
+            raise last_error()
+        try:
+            self.fill(&batch, runs, all_logits)
+            return self.submit(batch, encoding)
+        finally:
+            capi.llama_batch_free(batch)
+
+    cdef int submit(self, capi.llama_batch batch, bint encoding) except -1:
         cdef int32_t status
         # One token is soon done, and looking for signals would make it wait for the GIL.
         cdef capi.llama_abort_callback callback = NULL
@@ -208,7 +252,7 @@ cdef class ContextHandle:
         capi.llama_set_abort_callback(self.context, callback, <void *>self.watch)
         self.decoding = True
         with nogil:
-            status = capi.llama_decode(self.context, batch)
+            status = capi.llama_encode(self.context, batch) if encoding else capi.llama_decode(self.context, batch)
         self.decoding = False
         self.watch.raise_if_interrupted()
         if status != 0:
