@@ -34,6 +34,9 @@ def mixes():
 cdef class Progress(SignalWatch):
     cdef object report
 
+    def __init__(self, report):
+        self.report = report or (lambda share: None)
+
 
 cdef capi.bool keep_going(float share, void *progress) noexcept nogil:
     with gil:
@@ -107,7 +110,7 @@ cdef class Recipe:
         self.params.tt_overrides = items
         return 0
 
-    cdef int set_metadata(self, metadata) except -1:
+    def set_metadata(self, metadata):
         cdef capi.llama_model_kv_override *items = <capi.llama_model_kv_override *>self.new_list(
             len(metadata), sizeof(capi.llama_model_kv_override))
         for i, (key, value) in enumerate(metadata.items()):
@@ -119,17 +122,37 @@ cdef class Recipe:
                 items[i].tag = capi.LLAMA_KV_OVERRIDE_TYPE_INT
                 items[i].val_i64 = value
         self.params.kv_overrides = items
-        return 0
 
-    def plan(self, source):
-        """The header that `run` would write."""
+    def calibrate(self, chunks, max_file_size=0):
+        """`chunks` are tokens, [chunks, their size]. A size replaces the mix."""
+        chunks = np.ascontiguousarray(chunks, np.int32)
+        self.params.n_calibration_chunks, self.params.calibration_chunk_size = chunks.shape
+        self.params.calibration_tokens = <const capi.llama_token *>self.keep(chunks)
+        self.params.max_file_size = max_file_size
+
+    cdef capi.llama_model_quantize_params watched_by(self, Progress progress) except *:
+        cdef capi.llama_model_quantize_params params = self.params
+        if sees_signals():
+            params.progress_callback = keep_going
+            params.progress_callback_user_data = <void *>progress
+        return params
+
+    def plan(self, source, report=None):
+        """The header that `run` would write. For a size, that takes measuring, and `report` is as in `run`."""
         cdef bytes raw_source = without_nul(os.fsencode(source))
+        cdef const char *c_source = raw_source
         cdef Header header = Header()
-        cdef capi.llama_gguf *planned = capi.llama_model_quantize_plan(raw_source, &self.params)
+        cdef Progress progress = Progress(report)
+        cdef capi.llama_model_quantize_params params = self.watched_by(progress)
+        cdef capi.llama_gguf *planned
+        with nogil:
+            planned = capi.llama_model_quantize_plan(c_source, &params)
+        if planned != NULL:
+            capi.llama_gguf_free(header.handle)
+            header.handle = planned
+        progress.raise_if_interrupted()
         if planned == NULL:
             raise last_error()
-        capi.llama_gguf_free(header.handle)
-        header.handle = planned
         return header
 
     def rehearse(self, source):
@@ -144,13 +167,9 @@ cdef class Recipe:
         cdef bytes raw_source = without_nul(os.fsencode(source)), raw_output = without_nul(os.fsencode(output))
         cdef const char *c_source = raw_source
         cdef const char *c_output = raw_output
-        cdef capi.llama_model_quantize_params params = self.params
-        cdef Progress progress = Progress()
+        cdef Progress progress = Progress(report)
+        cdef capi.llama_model_quantize_params params = self.watched_by(progress)
         cdef capi.llama_status status
-        progress.report = report
-        if sees_signals():
-            params.progress_callback = keep_going
-            params.progress_callback_user_data = <void *>progress
         with nogil:
             status = <capi.llama_status>capi.llama_model_quantize(c_source, c_output, &params)
         progress.raise_if_interrupted()

@@ -16,8 +16,27 @@ from llama.cli.streams import write
 
 def quantize(
     source: Annotated[str, typer.Argument(metavar="IN", help="A GGUF file, a checkpoint folder or ORG/REPO[:QUANT].")],
-    output: Annotated[str, typer.Argument(metavar="OUT", help="The GGUF file to write. A dry run needs none.")],
+    output: Annotated[
+        str | None, typer.Argument(metavar="OUT", help="The GGUF file to write. A dry run needs none.")
+    ] = None,
     mix: Annotated[str | None, typer.Argument(metavar="TYPE", help="The mix, such as Q4_K_M, IQ3_M or Q8_0.")] = None,
+    size: Annotated[
+        str | None,
+        typer.Option("--size", metavar="SIZE", help="In place of TYPE: the most it may take, such as 700MB."),
+    ] = None,
+    bpw: Annotated[float | None, typer.Option(metavar="BITS", help="The same, as bits for each weight.")] = None,
+    calibrate: Annotated[
+        Path | None, typer.Option(metavar="TEXT", help="A text file for the model to read. A size needs one.")
+    ] = None,
+    n_ctx: Annotated[
+        int | None, typer.Option("-c", "--ctx-size", metavar="N", help="The tokens in a chunk of it. [default: 512]")
+    ] = None,
+    n_chunks: Annotated[
+        int | None,
+        typer.Option(
+            "--chunks", metavar="N", min=1, help="Use its first chunks. [default: 16,384 tokens from all over]"
+        ),
+    ] = None,
     imatrix: Annotated[Path | None, typer.Option(help="An importance matrix, from `llama imatrix`.")] = None,
     tensor_type: Annotated[
         list[str] | None,
@@ -34,12 +53,24 @@ def quantize(
     as_json: Json = False,
 ) -> None:
     """Write a model in a smaller mix of weight types."""
-    if mix is None and not dry_run:
-        raise UsageError("name the input, the output and the type, as in: llama quantize in.gguf out.gguf Q4_K_M")
+    fits_size = size is not None or bpw is not None
+    if dry_run and mix is None and not fits_size:
+        output, mix = None, output
+    if (output is None and not dry_run) or (mix is None and not fits_size):
+        raise UsageError(
+            "name the input, the output and the type or a size, as in: llama quantize in.gguf out.gguf Q4_K_M"
+        )
+    if fits_size and calibrate is None:
+        raise UsageError("--size and --bpw need a text to measure with: add --calibrate FILE")
     result = llama.quantize(
         source,
         output,
-        output if mix is None else mix,
+        mix,
+        size=size,
+        bpw=bpw,
+        calibrate=calibrate,
+        n_ctx=n_ctx,
+        n_chunks=n_chunks,
         imatrix=imatrix,
         tensor_types=_parse_overrides(tensor_type or []),
         output_type=output_tensor_type,

@@ -12,13 +12,16 @@ from llama._arguments import flag, integer
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from llama._native.gguf import Header
+    from llama._native.quantize import Recipe
+
 
 @dataclass(frozen=True)
 class Quantization:
     """What `quantize` wrote, or would write."""
 
     path: Path | None  # of the first part, if there are several; None after a dry run
-    mix: str
+    mix: str  # after fitting a size, the named mix that comes nearest to it
     file_bytes: int
     bits_per_weight: float
     tensor_types: dict[str, str] = field(repr=False)
@@ -28,8 +31,13 @@ class Quantization:
 def quantize(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str] | None,
-    type: str = "Q4_K_M",  # noqa: A002 (as in `convert`)
+    type: str | None = None,  # noqa: A002 (as in `convert`)
     *,
+    size: int | str | None = None,
+    bpw: float | None = None,
+    calibrate: str | os.PathLike[str] | None = None,
+    n_ctx: int | None = None,
+    n_chunks: int | None = None,
     imatrix: str | os.PathLike[str] | None = None,
     tensor_types: Mapping[str, str] | None = None,
     output_type: str | None = None,
@@ -47,7 +55,12 @@ def quantize(
     Args:
         source: Whatever `Model` takes. A checkpoint is quantized from its exact weights.
         output: The GGUF file to write. It may be None for a dry run.
-        type: The mix, such as "Q4_K_M", "IQ3_M" or "Q8_0".
+        type: The mix, such as "IQ3_M" or "Q8_0". By default "Q4_K_M", unless there is a size to fit.
+        size: The most bytes that the file may take, as a number or such as "700MB". It needs `calibrate`.
+        bpw: The same, as bits for each weight.
+        calibrate: A text file for the model to read. It does all that an importance matrix does, and more.
+        n_ctx: The tokens in a chunk of that text: 512, or the model's context if that is shorter.
+        n_chunks: Use its first chunks. By default, up to 16,384 tokens are taken from all over it.
         imatrix: A file from `llama imatrix`. Every mix gains from one, and the smallest need it.
         tensor_types: Types by tensor, such as {"blk.[0-3].ffn_down": "Q6_K"}. The first glob found in a name wins.
         output_type: The type of the output matrix.
@@ -61,25 +74,34 @@ def quantize(
         progress: Show progress on stderr.
     """
     from llama._native.gguf import Header, Writer
-    from llama._native.quantize import Recipe
+    from llama._native.quantize import Recipe, file_types
     from llama.convert import mixes
     from llama.convert.cache import total_size
     from llama.convert.files import expand_home, refuse_to_replace_other_format
     from llama.convert.resolve import check_output, unquantized
+    from llama.tools.calibration import Calibration
 
     # Mistakes are found before what may be a long download.
-    mix = mixes.usual_name(_text("type", type))
+    mix = "Q4_K_M" if type is None else mixes.usual_name(_text("type", type))
     if mix not in mixes.known():
         raise ValueError(f"there is no mix named {type!r}; these are: {', '.join(sorted(mixes.known()))}")
     if not isinstance(tensor_types, Mapping | None):
         raise TypeError("tensor_types must map patterns to types")
     target = None if flag("dry_run", dry_run) else _output_path(output)
-    if target and imatrix is None and mixes.known()[mix] and not (pure or tensor_types):
-        raise ValueError(f"{mix} is useless without an importance matrix: make one with `llama imatrix`")
+    if target and imatrix is None and calibrate is None and mixes.known()[mix] and not (pure or tensor_types):
+        raise ValueError(f"{mix} is useless without an importance matrix: make one with `llama imatrix`, or calibrate")
+    fits_size = size is not None or bpw is not None
+    if fits_size:
+        _refuse_with("a size", {"a named mix": type, "pure": pure, "keeping the split": keep_split})
+    if calibrate is None and (fits_size or n_ctx is not None or n_chunks is not None):
+        raise ValueError(f"{'fitting a size' if fits_size else 'a choice of chunks'} needs a text to calibrate with")
+    if calibrate is not None:
+        _refuse_with("a text to calibrate with", {"an importance matrix": imatrix})
     if target and not keep_split:
         check_output(target, source)
         Writer(Header(), target)  # This raises if it cannot be written, and leaves nothing behind.
     importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(expand_home(imatrix), target)
+    calibration = None if calibrate is None else Calibration(calibrate, target, size, bpw, n_ctx, n_chunks)
     recipe = Recipe(
         mix,
         importance=importance,
@@ -95,16 +117,22 @@ def quantize(
     )
 
     with unquantized(source, progress=flag("progress", progress)) as (path, name):
-        header = recipe.plan(path)
+        if calibration:
+            calibration.add_to(recipe, path)
         is_split = keep_split and Header(path).is_part()
-        if target:
-            outputs = _parts(path, target) if is_split else [target]
-            for each in outputs:
-                refuse_to_replace_other_format(each)
-            mixes.write_quantized(recipe, path, target, name, progress=progress)
-            target = outputs[0]
+        outputs = [] if not target else _parts(path, target) if is_split else [target]
+        for each in outputs:
+            refuse_to_replace_other_format(each)
+        if fits_size:
+            header = _fit(recipe, path, target, name, progress=progress)
+            mix = next(key for key, number in file_types().items() if number == header.metadata()["general.file_type"])
         else:
-            recipe.rehearse(path)
+            header = recipe.plan(path)
+            if target:
+                mixes.write_quantized(recipe, path, target, name, progress=progress)
+            else:
+                recipe.rehearse(path)
+    target = outputs[0] if outputs else None
     tensors = header.tensors()
     return Quantization(
         path=target,
@@ -114,6 +142,24 @@ def quantize(
         tensor_types={tensor.name: tensor.type for tensor in tensors},
         tensor_bytes={tensor.name: tensor.size for tensor in tensors},
     )
+
+
+def _fit(recipe: "Recipe", source: Path, output: Path | None, name: str, *, progress: bool) -> "Header":
+    """Planning takes measuring, so what was written is read back instead."""
+    from llama._native.gguf import Header
+    from llama.tools.calibration import share_progress
+
+    with share_progress(f"Measuring {'and quantizing ' if output else ''}{name}", shown=progress) as report:
+        if output is None:
+            return recipe.plan(source, report)
+        recipe.run(source, output, report)
+    return Header(output)
+
+
+def _refuse_with(subject: str, others: Mapping[str, object]) -> None:
+    for name, value in others.items():
+        if value:
+            raise ValueError(f"{subject} cannot be combined with {name}")
 
 
 def _text(name: str, value: object) -> str:

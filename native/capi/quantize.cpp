@@ -10,6 +10,7 @@
 #include "capi/file_handles.h"
 #include "gguf/split.h"
 #include "gguf/writer.h"
+#include "runtime/calibration/calibration.h"
 
 using namespace llama;
 using namespace llama::capi;
@@ -51,7 +52,6 @@ QuantizeOptions options_of(const llama_model_quantize_params* given) {
     const llama_model_quantize_params& params = *not_null(given, "params");
     check_reserved(params);
     if (params.prune_layers && params.prune_layers[0] != -1) fail(Status::unsupported, "prune_layers is not supported");
-    if (params.calibration_tokens || params.max_file_size) fail(Status::unsupported, "this build cannot calibrate");
 
     QuantizeOptions options;
     options.mix = params.only_copy ? nullptr : &mix_for(id_of(params.ftype));
@@ -91,12 +91,35 @@ QuantizeRun run_of(const llama_model_quantize_params& params) {
     return {params.nthread > 0 ? params.nthread : usable_cores(), params.keep_split, progress};
 }
 
-// Reads and plans, and passes both to `use`.
+std::optional<CalibrationText> text_of(const llama_model_quantize_params& params) {
+    const auto refuse = [](const auto&... cause) { fail(Status::invalid_argument, cause...); };
+    const int32_t n_chunks = params.n_calibration_chunks, chunk_size = params.calibration_chunk_size;
+    if (!params.calibration_tokens && n_chunks == 0) {
+        if (params.max_file_size > 0) refuse("max_file_size needs calibration_tokens");
+        return std::nullopt;
+    }
+    if (n_chunks < 1 || chunk_size < 1) refuse("there cannot be ", n_chunks, " chunks of ", chunk_size, " tokens");
+    if (params.only_copy) refuse("only_copy has no use for calibration_tokens");
+    if (params.imatrix && params.imatrix->name) refuse("give calibration_tokens or an importance matrix, not both");
+    if (params.max_file_size > 0 && (params.pure || params.keep_split)) {
+        refuse("max_file_size cannot be combined with ", params.pure ? "pure" : "keep_split");
+    }
+    const size_t n_tokens = static_cast<size_t>(n_chunks) * chunk_size;
+    return CalibrationText{{not_null(params.calibration_tokens, "calibration_tokens"), n_tokens}, chunk_size};
+}
+
+// Reads and plans. `use` gets the plan, and a function that carries it out to a path.
 auto with_plan(const char* path, const llama_model_quantize_params* params, auto use) {
     const QuantizeOptions options = options_of(params);
+    const std::optional<CalibrationText> text = text_of(*params);
     const gguf::File model = gguf::read_model(not_null(path, "fname_inp"));
     try {
-        return use(model, QuantizePlan(model, options));
+        std::optional<Calibration> calibration;
+        if (text) calibration.emplace(model, *text, run_of(*params));
+        QuantizePlan plan = text ? calibration->plan(options, params->max_file_size) : QuantizePlan(model, options);
+        return use(plan, [&](const char* output) {
+            text ? calibration->write(plan, output) : quantize(model, plan, output, run_of(*params));
+        });
     } catch (const Error& error) {
         fail(error.status(), "cannot quantize '", path, "': ", error.what());
     }
@@ -124,8 +147,9 @@ llama_model_quantize_params llama_model_quantize_default_params(void) {
 
 uint32_t llama_model_quantize(const char* fname_inp, const char* fname_out, const llama_model_quantize_params* params) {
     return guard_status([&] {
-        with_plan(fname_inp, params, [&](const gguf::File& model, const QuantizePlan& plan) {
-            if (!params->dry_run) return quantize(model, plan, not_null(fname_out, "fname_out"), run_of(*params));
+        if (!not_null(params, "params")->dry_run) not_null(fname_out, "fname_out");
+        with_plan(fname_inp, params, [&](const QuantizePlan& plan, auto write) {
+            if (!params->dry_run) return write(fname_out);
             plan.warn_of_compromises();
             if (const auto objection = plan.objection()) log(LogLevel::warning, *objection);
             report(concat("the quantized model would take ", gguf::file_size(plan.header), " bytes"));
@@ -136,6 +160,6 @@ uint32_t llama_model_quantize(const char* fname_inp, const char* fname_out, cons
 llama_gguf* llama_model_quantize_plan(const char* fname_inp, const llama_model_quantize_params* params) {
     return guard_pointer([&] {
         return with_plan(fname_inp, params,
-                         [](const gguf::File&, QuantizePlan plan) { return new llama_gguf(std::move(plan.header)); });
+                         [](QuantizePlan& plan, auto) { return new llama_gguf(std::move(plan.header)); });
     });
 }

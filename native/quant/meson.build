@@ -1,2 +1,3 @@
 core_sources += files('codebooks.cpp', 'type.cpp')
 subdir('encode')
+subdir('feedback')

@@ -1,6 +1,7 @@
 import pytest
 
 from convert.conftest import cache, hub  # noqa: F401 (fixtures)
+from quantize.models import write_text
 from support.tiny_models import write_tiny_model
 
 
@@ -20,3 +21,8 @@ def out(tmp_path):
     """A path in a folder that holds nothing else."""
     (tmp_path / "out").mkdir()
     return tmp_path / "out" / "model.gguf"
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    return write_text(tmp_path_factory.mktemp("quantize") / "texte à lire.txt", 2048)

@@ -77,3 +77,22 @@ def write_hollow_model(path, arch="llama", *, n_layer=16, width=256, group=1, n_
     writer.close()
     os.truncate(path, path.stat().st_size + 32 + sum(2 * math.prod(shape) + 32 for shape in shapes.values()))
     return path
+
+
+TEXT_TOKENS = np.array([*range(ord("!"), ord("t")), *range(ord("u"), ord("~"))])  # no "t", which merges
+
+
+def write_text(path, n_tokens):
+    """Random characters, each of which is one of a tiny model's tokens."""
+    path.write_bytes(bytes(np.random.default_rng(0).choice(TEXT_TOKENS, n_tokens).tolist()))
+    return path
+
+
+def kl_between(base, model):
+    def log_probabilities(path):
+        with llama.Model(path) as loaded, llama.Context(loaded, n_ctx=128) as context:
+            logits = context.decode(np.random.default_rng(1).choice(TEXT_TOKENS, 128).tolist(), all_logits=True)
+        return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+    expected, found = log_probabilities(base), log_probabilities(model)
+    return (np.exp(expected) * (expected - found)).sum(axis=1).mean()

@@ -96,3 +96,36 @@ def test_loading_parts_under_any_names(dense, out, order, message):
     else:
         assert c.model_n_params(model) == sum(tensor.n_elements for tensor in tensors_of(dense).values())
     c.model_free(model)
+
+
+def calibration(tokens=range(32), n_chunks=2, chunk_size=16):
+    ids = (ctypes.c_int32 * len(tokens))(*tokens)
+    return {"calibration_tokens": ids, "n_calibration_chunks": n_chunks, "calibration_chunk_size": chunk_size}
+
+
+def test_calibrating_reports_progress_throughout(moe, out):
+    seen = []
+    callback = Progress(lambda share, _: seen.append(share) or True)
+    assert quantize(moe, out, max_file_size=600_000, progress_callback=callback, **calibration()) == c.STATUS_OK
+    assert 550_000 < out.stat().st_size <= 600_000
+    assert (seen[0], seen[-1]) == (0, 1)
+    assert seen == sorted(seen)
+
+
+def test_calibration_that_makes_no_sense_is_refused(dense, out):
+    values = np.ones(256, np.float32)
+    imatrix = (types["llama_model_imatrix_data"] * 2)((b"output.weight", values.ctypes.data, 256))
+    for message, fields in {
+        "needs calibration_tokens": {"max_file_size": 10**6},
+        "calibration_tokens is NULL": {"n_calibration_chunks": 1, "calibration_chunk_size": 8},
+        "-1 chunks": calibration(n_chunks=-1),
+        "of 0 tokens": calibration(chunk_size=0),
+        "99999": calibration([99999] * 32),
+        "only_copy": calibration() | {"only_copy": True},
+        "not both": calibration() | {"imatrix": imatrix},
+        "with pure": calibration() | {"max_file_size": 10**6, "pure": True},
+        "with keep_split": calibration() | {"max_file_size": 10**6, "keep_split": True},
+    }.items():
+        with refused(message):
+            assert quantize(dense, out, **fields)
+    assert not list(out.parent.iterdir())

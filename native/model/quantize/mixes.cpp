@@ -116,6 +116,16 @@ const Mix& mix_for(uint32_t file_type) {
     return *mix;
 }
 
+std::vector<const Mix*> mixes_by_size() {
+    std::vector<const Mix*> found;
+    for (const std::string_view name :
+         {"F16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q4_K_M", "Q4_K_S", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S",
+          "IQ3_XXS", "Q2_K", "IQ2_M", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"}) {
+        found.push_back(std::ranges::find(mixes, name, &Mix::name));
+    }
+    return found;
+}
+
 bool needs_importance(Type type) {
     return type == iq1_s || type == iq1_m || type == iq2_xxs || type == iq2_xs || type == iq2_s;
 }

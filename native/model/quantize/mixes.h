@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "model/roles.h"
 #include "quant/type.h"
@@ -40,6 +41,8 @@ struct Mix {
 
 const Mix& mix_for(uint32_t file_type);
 const Mix* find_mix(uint32_t file_type); // Null if there is none.
+// The mixes that suit any model, one for each size.
+std::vector<const Mix*> mixes_by_size();
 
 // Whether a model is useless with matrices of this type that were made without an importance matrix.
 bool needs_importance(Type type);

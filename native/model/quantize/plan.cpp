@@ -26,7 +26,8 @@ bool matches(std::string_view pattern, const std::string& name) {
     return fnmatch(concat(at_start ? "" : "*", pattern, at_end ? "" : "*").c_str(), name.c_str(), 0) == 0;
 }
 
-Type wanted_type(const gguf::TensorInfo& tensor, const Placement& placement, const QuantizeOptions& options) {
+std::optional<Type> pinned_type(const gguf::TensorInfo& tensor, const Placement& placement,
+                                const QuantizeOptions& options) {
     if (placement.role == QuantRole::exact) return tensor.type;
     if (tensor.name == output_name && !options.quantize_output) return tensor.type;
     const bool embeds = placement.role == QuantRole::embedding || tensor.name == embedding_name;
@@ -35,6 +36,11 @@ Type wanted_type(const gguf::TensorInfo& tensor, const Placement& placement, con
     for (const auto& [pattern, type] : options.overrides) {
         if (matches(pattern, tensor.name)) return type;
     }
+    return std::nullopt;
+}
+
+Type free_type(const gguf::TensorInfo& tensor, const Placement& placement, const QuantizeOptions& options) {
+    if (const auto chosen = options.chosen.find(tensor.name); chosen != options.chosen.end()) return chosen->second;
     return options.pure ? options.mix->base : options.mix->type_for(placement);
 }
 
@@ -111,30 +117,40 @@ gguf::Metadata output_metadata(const gguf::Metadata& input, const QuantizeOption
 } // namespace
 
 QuantizePlan::QuantizePlan(const gguf::File& model, const QuantizeOptions& options)
-    : calibrated(!options.importance.empty()) {
+    : calibrated(!options.importance.empty()), has_text(options.has_text) {
     no_output_to_leave = options.mix && !options.quantize_output && !model.find_tensor(output_name);
     if (model.tensors().empty()) fail(Status::bad_format, "there are no weights in it");
-    const std::vector<Placement> placements = place_tensors(model, calibrated);
+    const std::vector<Placement> placements = place_tensors(model, calibrated || has_text);
     check_importance(model, options.importance);
     header.metadata = output_metadata(model.metadata, options);
 
     for (const gguf::TensorInfo& tensor : model.tensors()) {
         const Placement placement = options.mix ? placements[steps.size()] : Placement{};
-        const Type wanted = wanted_type(tensor, placement, options);
+        const std::optional<Type> pinned = pinned_type(tensor, placement, options);
+        const Type wanted = pinned ? *pinned : free_type(tensor, placement, options);
         Type type = fitting_type(wanted, tensor.shape[0]);
         if (type != wanted && type == Type::f16 && tensor.type == Type::bf16) type = Type::bf16; // as small, and exact
         if (type != tensor.type && info(tensor.type).block_size > 1 && !options.allow_requantize) {
             fail(Status::invalid_argument, "the tensor ", quote(tensor.name), " is already ", info(tensor.type).name,
                  ", and quantizing twice adds the errors: start from F16, BF16 or F32, or allow requantizing");
         }
-        steps.push_back(
-            {&tensor, placement.role, wanted, type, importance_of(tensor.name, placement.role, options.importance)});
+        steps.push_back({&tensor, placement.role, pinned.has_value(), wanted, type,
+                         importance_of(tensor.name, placement.role, options.importance)});
         header.add_tensor({tensor.name, type, tensor.n_dims, tensor.shape});
     }
     require_matches(options.overrides, steps);
 }
 
+void QuantizePlan::sort_by(const std::function<int(const Step&)>& rank) {
+    std::ranges::stable_sort(steps, {}, rank);
+    gguf::File sorted;
+    sorted.metadata = std::move(header.metadata);
+    for (const Step& step : steps) sorted.add_tensor(*header.find_tensor(step.input->name));
+    header = std::move(sorted);
+}
+
 std::optional<std::string> QuantizePlan::objection() const {
+    if (has_text) return std::nullopt;
     for (const Step& step : steps) {
         if (!needs_importance(step.type) || !lacks_importance(step)) continue;
         return concat(info(step.type).name, " is useless without an importance matrix, and ",

@@ -1,6 +1,7 @@
 // Decides what a quantized file will hold, from headers alone.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -28,7 +29,9 @@ struct QuantizeOptions {
     std::optional<Type> output_type;
     std::optional<Type> embedding_type;
     std::vector<TypeOverride> overrides; // the first that matches wins
+    std::map<std::string, Type> chosen;  // by tensor, in place of what the mix would give it
     ImportanceMatrix importance;
+    bool has_text = false;             // which stands in for an importance matrix
     std::vector<gguf::Entry> metadata; // to add or replace
 };
 
@@ -36,13 +39,17 @@ struct QuantizePlan {
     struct Step {
         const gguf::TensorInfo* input;
         QuantRole role;
-        Type wanted; // before any fallback
+        bool is_pinned; // neither the mix nor `chosen` has a say
+        Type wanted;    // before any fallback
         Type type;
         std::span<const float> importance; // may be empty
     };
 
     // Both arguments must outlive the plan.
     QuantizePlan(const gguf::File& model, const QuantizeOptions& options);
+
+    // Reorders the tensors, keeping the order of those that rank alike.
+    void sort_by(const std::function<int(const Step&)>& rank);
 
     // Why the result would be useless for want of importance, if it would. Its size can be asked regardless.
     std::optional<std::string> objection() const;
@@ -51,6 +58,7 @@ struct QuantizePlan {
     gguf::File header;       // of the output, as one file
     std::vector<Step> steps; // one for each tensor
     bool calibrated;
+    bool has_text;
     bool no_output_to_leave = false; // though that was asked for
 };
 

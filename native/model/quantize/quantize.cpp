@@ -34,7 +34,8 @@ public:
         const std::byte* stored = step_.input->data + row * input_bytes;
         if (from_.decode) {
             from_.decode(stored, values.data(), columns);
-            check(row, values);
+            const bool may_be_a_mask = step_.role == QuantRole::exact;
+            check_row(*step_.input, row, values, may_be_a_mask);
         }
         if (!encode_) {
             std::memcpy(out, stored, input_bytes);
@@ -54,16 +55,6 @@ public:
     const size_t output_bytes;
 
 private:
-    void check(size_t row, std::span<const float> values) const {
-        int faults = 0; // counted, because a loop that may end early is not vectorized
-        for (const float value : values) faults += !std::isfinite(value);
-        if (faults == 0) return;
-        const bool has_nan = std::ranges::any_of(values, [](float value) { return std::isnan(value); });
-        if (!has_nan && step_.role == QuantRole::exact) return; // a mask or a bound may be infinite
-        fail(Status::bad_format, "row ", row, " of the tensor ", quote(step_.input->name), " holds ",
-             has_nan ? "NaN" : "infinity");
-    }
-
     const Step& step_;
     const TypeInfo& from_;
     const Encoder encode_; // null to copy
@@ -78,13 +69,27 @@ public:
 
     void write(std::span<const Step> steps, gguf::Writer& writer) {
         for (const Step& step : steps) {
-            if (step.input->size > 0) write_tensor(step, writer);
+            if (step.input->size > 0 && !write_if_encoded(step, writer)) write_tensor(step, writer);
         }
+        write_finished(writer);
+    }
+
+private:
+    void write_finished(gguf::Writer& writer) {
         writer.write(finished_);
         finished_.clear();
     }
 
-private:
+    bool write_if_encoded(const Step& step, gguf::Writer& writer) {
+        const auto bytes = run_.encoded ? run_.encoded(step) : std::span<const std::byte>();
+        if (bytes.empty()) return false;
+        write_finished(writer);
+        writer.write(bytes);
+        done_ += static_cast<double>(step.input->count());
+        run_.progress(static_cast<float>(done_ / total_));
+        return true;
+    }
+
     void write_tensor(const Step& step, gguf::Writer& writer) {
         const RowConverter converter(step);
         const size_t n_rows = step.input->size / converter.input_bytes;
@@ -143,6 +148,16 @@ void require_apart(const gguf::File& model, const std::string& output) {
 }
 
 } // namespace
+
+void check_row(const gguf::TensorInfo& tensor, size_t row, std::span<const float> values, bool allow_infinity) {
+    int faults = 0; // counted, because a loop that may end early is not vectorized
+    for (const float value : values) faults += !std::isfinite(value);
+    if (faults == 0) return;
+    const bool has_nan = std::ranges::any_of(values, [](float value) { return std::isnan(value); });
+    if (!has_nan && allow_infinity) return;
+    fail(Status::bad_format, "row ", row, " of the tensor ", quote(tensor.name), " holds ",
+         has_nan ? "NaN" : "infinity");
+}
 
 void quantize(const gguf::File& model, const QuantizePlan& plan, const std::string& path, const QuantizeRun& run) {
     if (const auto objection = plan.objection()) fail(Status::invalid_argument, *objection);

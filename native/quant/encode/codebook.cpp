@@ -1,6 +1,7 @@
 #include "quant/encode/codebook.h"
 
 #include <cstring>
+#include <optional>
 
 #include "quant/blocks.h"
 #include "quant/codebooks.h"
@@ -144,14 +145,61 @@ struct Iq3S {
 };
 
 template <class Format>
-void encode_blocks(const float* values, const float* importance, std::byte* blocks, size_t count) {
+const Index<Format::book.width>& index_of() {
     static const Index<Format::book.width> index(Format::book);
+    return index;
+}
+
+template <class Format>
+void encode_blocks(const float* values, const float* importance, std::byte* blocks, size_t count) {
     for (size_t start = 0; start < count; start += block_size) {
-        BlockFitter<Format> fitter(index, values + start, importance ? importance + start : nullptr);
+        BlockFitter<Format> fitter(index_of<Format>(), values + start, importance ? importance + start : nullptr);
         const auto block = Format::pack(fitter.fit());
         std::memcpy(blocks + start / block_size * sizeof block, &block, sizeof block);
     }
 }
+
+// An entry fixes several weights at once, so errors are passed on only from one group to the others.
+template <class Format, Type type>
+class GroupRounder final : public feedback::Rounder {
+public:
+    static constexpr int group_size = Format::group_size;
+
+    void begin_block(const feedback::MovingBlock& block) override {
+        for (int row = 0; row < n_rows; ++row) {
+            float values[block_size];
+            block.copy_row(row, 0, block_size, values);
+            fits_[row] = fitters_[row].emplace(index_of<Format>(), values, block.importance).begin();
+        }
+    }
+
+    void begin_group(const feedback::MovingBlock& block, int first_column) override {
+        for (int row = 0; row < n_rows; ++row) {
+            float values[block_size];
+            block.copy_row(row, first_column, group_size, values);
+            fitters_[row]->fit_moved_group(first_column / group_size, values, fits_[row]);
+            const auto packed = Format::pack(fits_[row]);
+            info(type).decode(reinterpret_cast<const std::byte*>(&packed), values, block_size);
+            for (int i = 0; i < group_size; ++i) decoded_[i][row] = values[first_column + i];
+        }
+    }
+
+    feedback::StripRow round(const feedback::MovingBlock&, int column) override {
+        return decoded_[column % group_size];
+    }
+
+    void pack(int row, std::byte* out) const override {
+        const auto block = Format::pack(fits_[row]);
+        std::memcpy(out, &block, sizeof block);
+    }
+
+private:
+    static constexpr int n_rows = feedback::strip_width;
+
+    std::optional<BlockFitter<Format>> fitters_[n_rows];
+    BlockFit<Format> fits_[n_rows];
+    feedback::StripRow decoded_[group_size];
+};
 
 } // namespace
 } // namespace llama::codebook
@@ -169,6 +217,22 @@ Encoder codebook_encoder_for(Type type) {
     case Type::iq3_xxs: return encode_blocks<Iq3Xxs>;
     case Type::iq3_s: return encode_blocks<Iq3S>;
     default: return nullptr;
+    }
+}
+
+feedback::RounderKind codebook_rounder_for(Type type) {
+    using namespace codebook;
+    using enum Type;
+    using Kind = feedback::RounderKind;
+    switch (type) {
+    case iq1_s: return Kind::of<GroupRounder<Iq1S, iq1_s>>();
+    case iq1_m: return Kind::of<GroupRounder<Iq1M, iq1_m>>();
+    case iq2_xxs: return Kind::of<GroupRounder<Iq2Xxs, iq2_xxs>>();
+    case iq2_xs: return Kind::of<GroupRounder<Iq2Xs, iq2_xs>>();
+    case iq2_s: return Kind::of<GroupRounder<Iq2S, iq2_s>>();
+    case iq3_xxs: return Kind::of<GroupRounder<Iq3Xxs, iq3_xxs>>();
+    case iq3_s: return Kind::of<GroupRounder<Iq3S, iq3_s>>();
+    default: return {};
     }
 }
 

@@ -36,14 +36,27 @@ public:
 
     BlockFit<Format> fit() {
         if (largest_ < smallest_half / 2) return {};
-        for (int g = 0; g < n_groups; ++g) survey(g);
-        const float step = storable(best_step());
+        const float step = choose_step();
 
         BlockFit<Format> block;
         Sums sums;
         for (int g = 0; g < n_groups; ++g) settle(g, step, block, sums);
         block.scale = final_scale(sums);
         return block;
+    }
+
+    // For values that move between one group and the next: fixes the block's scale, and leaves the groups open.
+    BlockFit<Format> begin() {
+        if (largest_ < smallest_half / 2) return {};
+        step_ = choose_step();
+        return {.scale = float_to_half(scale_of(step_))};
+    }
+
+    void fit_moved_group(int g, const float* values, BlockFit<Format>& block) {
+        if (block.scale == 0) return;
+        for (int i = 0; i < Format::group_size; ++i) values_[g * Format::group_size + i] = values[i] / largest_;
+        Sums unused;
+        settle(g, step_, block, unused);
     }
 
 private:
@@ -113,6 +126,11 @@ private:
         return best;
     }
 
+    float choose_step() {
+        for (int g = 0; g < n_groups; ++g) survey(g);
+        return storable(best_step());
+    }
+
     float scale_of(float step) const { return step * largest_ / Format::unit; }
 
     float storable(float step) const {
@@ -147,7 +165,7 @@ private:
     }
 
     GroupFitter<Format> groups_;
-    float largest_ = 0, leading_code_;
+    float largest_ = 0, leading_code_, step_ = 0;
     float values_[block_size], importance_[block_size];
     ErrorCurve curves_[n_groups];
     float ideal_scales_[n_groups];

@@ -9,6 +9,31 @@
 
 namespace llama::encode {
 
+// What the scale and offset of each lane's group must be multiples of.
+struct Units {
+    Floats scale, offset;
+};
+
+// Tries, for each group, the multiples of the units around the best fit to its levels so far.
+template <class Format>
+Trial best_multiples(const typename Format::Finder& search, const Trial& from, const Units& units) {
+    using Multipliers = Format::Multipliers;
+    const Floats multiple = divide(search.refine(from).scale, units.scale);
+    Trial best;
+    for (const float step : {0.0f, -1.0f, 1.0f}) {
+        const Floats scale = Multipliers::nearest(multiple + step) * units.scale;
+        if constexpr (Format::has_offset) {
+            const Floats wanted = divide(search.offset_for(from, scale), units.offset);
+            for (const float side : {-0.5f, 0.5f}) {
+                best.improve(search.attempt(scale, Multipliers::nearest(wanted + side) * units.offset));
+            }
+        } else {
+            best.improve(search.attempt(scale));
+        }
+    }
+    return best;
+}
+
 template <class Format>
 class NestedBlock {
 public:
@@ -49,6 +74,12 @@ public:
         return choice;
     }
 
+    // For a block whose values will still move before its groups are fitted.
+    Line rough_units() const {
+        Trial free[n_tiles];
+        return fit_freely({4, Format::effort.least_overhang, Format::effort.most_overhang, 0}, free);
+    }
+
 private:
     using Multipliers = Format::Multipliers;
     static constexpr int size = Format::group_size, n_groups = Format::n_groups, n_tiles = n_groups / n_lanes;
@@ -81,8 +112,8 @@ private:
         return solution;
     }
 
-    Solution solve(const Effort& effort) const {
-        Trial free[n_tiles];
+    // Returns the units that suit those fits.
+    Line fit_freely(const Effort& effort, Trial (&free)[n_tiles]) const {
         Groups<n_groups> scales, offsets;
         for (int t = 0; t < n_tiles; ++t) {
             const Fit fit = search(t).best_fit(effort);
@@ -99,7 +130,12 @@ private:
         }
         Line units{best_unit(scales), 0};
         if constexpr (Format::has_offset) units.offset = best_unit(offsets) * offset_sign_;
+        return units;
+    }
 
+    Solution solve(const Effort& effort) const {
+        Trial free[n_tiles];
+        const Line units = fit_freely(effort, free);
         Solution best = quantize_groups(free, units);
         for (int i = 0; i < Format::rounds; ++i) {
             const Solution next = quantize_groups(best.trials, refit(best));
@@ -125,23 +161,10 @@ private:
         return best.scale[winner];
     }
 
-    // Tries, for each group, the multiples of the units around the best fit to its levels so far.
     Solution quantize_groups(const Trial (&from)[n_tiles], Line units) const {
         Solution solution{units, {}};
         for (int t = 0; t < n_tiles; ++t) {
-            const Floats multiple = divide(search(t).refine(from[t]).scale, all(units.scale));
-            for (const float step : {0.0f, -1.0f, 1.0f}) {
-                const Floats scale = Multipliers::nearest(multiple + step) * units.scale;
-                if constexpr (Format::has_offset) {
-                    const Floats wanted = divide(search(t).offset_for(from[t], scale), all(units.offset));
-                    for (const float side : {-0.5f, 0.5f}) {
-                        solution.trials[t].improve(
-                            search(t).attempt(scale, Multipliers::nearest(wanted + side) * units.offset));
-                    }
-                } else {
-                    solution.trials[t].improve(search(t).attempt(scale));
-                }
-            }
+            solution.trials[t] = best_multiples<Format>(search(t), from[t], {all(units.scale), all(units.offset)});
         }
         return solution;
     }

@@ -1,1 +1,1 @@
-core_sources += files()
+core_sources += files('allocation.cpp', 'calibration.cpp', 'encoding.cpp', 'layer_inputs.cpp', 'reader.cpp', 'survey.cpp')
