@@ -25,6 +25,11 @@ struct llama_sampler_deleter {
 };
 using llama_sampler_ptr = std::unique_ptr<llama_sampler, llama_sampler_deleter>;
 
+struct llama_adapter_lora_deleter {
+    void operator()(llama_adapter_lora *handle) const noexcept { llama_adapter_lora_free(handle); }
+};
+using llama_adapter_lora_ptr = std::unique_ptr<llama_adapter_lora, llama_adapter_lora_deleter>;
+
 struct llama_gguf_deleter {
     void operator()(llama_gguf *handle) const noexcept { llama_gguf_free(handle); }
 };

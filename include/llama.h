@@ -44,6 +44,7 @@ struct llama_model;
 struct llama_vocab;
 struct llama_context;
 struct llama_sampler;
+struct llama_adapter_lora;
 struct llama_gguf;
 struct llama_gguf_writer;
 struct llama_layout;
@@ -494,6 +495,26 @@ LLAMA_API void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id);  
 LLAMA_API llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id); /* -1 if it is empty. */
 LLAMA_API llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id); /* -1 if it is empty. */
 LLAMA_API bool llama_memory_can_shift(llama_memory_t mem);
+
+/* ---- LoRA adapters ------------------------------------------------------------------------------------------ */
+
+/* Reads a GGUF adapter into memory. The model frees it, unless you do so sooner; contexts that use it then keep its
+ * weights until they are given others. */
+LLAMA_API struct llama_adapter_lora *llama_adapter_lora_init(struct llama_model *model, const char *path_lora);
+LLAMA_API void llama_adapter_lora_free(struct llama_adapter_lora *adapter);
+/* Replaces a context's adapters. `scales` may be NULL, for ones. Tokens already in memory stay as they were computed.
+ * Returns 0, or -1 with nothing changed. */
+LLAMA_API int32_t llama_set_adapters_lora(struct llama_context *ctx, struct llama_adapter_lora **adapters,
+                                          size_t n_adapters, float *scales);
+
+/* As llama_model_meta_*. */
+LLAMA_API int32_t llama_adapter_meta_count(const struct llama_adapter_lora *adapter);
+LLAMA_API int32_t llama_adapter_meta_val_str(const struct llama_adapter_lora *adapter, const char *key, char *buf,
+                                             size_t buf_size);
+LLAMA_API int32_t llama_adapter_meta_key_by_index(const struct llama_adapter_lora *adapter, int32_t i, char *buf,
+                                                  size_t buf_size);
+LLAMA_API int32_t llama_adapter_meta_val_str_by_index(const struct llama_adapter_lora *adapter, int32_t i, char *buf,
+                                                      size_t buf_size);
 
 /* ---- Samplers ----------------------------------------------------------------------------------------------- */
 

@@ -1,6 +1,7 @@
 """Run language models on your own machine."""
 
 from llama._native.library import version as _version
+from llama.adapter import Adapter
 from llama.context import Context
 from llama.errors import (
     BackendError,
@@ -22,6 +23,7 @@ from llama.tools.quantize import Quantization, quantize
 __version__ = _version()
 
 __all__ = [
+    "Adapter",
     "BackendError",
     "Chunk",
     "ClosedError",

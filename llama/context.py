@@ -10,6 +10,7 @@ from llama._arguments import flag, integer, token_ids
 from llama._native.context import ContextHandle
 from llama._native.library import max_sequences
 from llama._owner import Owner
+from llama.adapter import Adapters, scaled_handles
 from llama.errors import ContextFullError
 from llama.generation import Chunk, Completion, Request, join_chunks, tokenize_prompt, tokenize_source
 from llama.model import Model, handle_of
@@ -110,6 +111,13 @@ class Context(Owner[ContextHandle]):
     def reset(self) -> None:
         """Empty every sequence."""
         self._handle.reset()
+
+    def set_adapters(self, adapters: Adapters) -> None:
+        """Run with these LoRA adapters from now on: one, several, {adapter: scale}, or None.
+
+        A change empties every sequence, since what they hold was computed with the old weights.
+        """
+        self._handle.use_adapters(scaled_handles(adapters))
 
     def generate(
         self,

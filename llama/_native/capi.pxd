@@ -17,6 +17,7 @@ cdef extern from "llama.h" nogil:
     struct llama_gguf
     struct llama_gguf_writer
     struct llama_layout
+    struct llama_adapter_lora
     struct llama_memory_i
     ctypedef llama_memory_i *llama_memory_t
     ctypedef int32_t llama_token
@@ -326,6 +327,12 @@ cdef extern from "llama.h" nogil:
     llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id)
     bool llama_memory_can_shift(llama_memory_t mem)
 
+    # LoRA adapters
+
+    llama_adapter_lora *llama_adapter_lora_init(llama_model *model, const char *path_lora)
+    void llama_adapter_lora_free(llama_adapter_lora *adapter)
+    int32_t llama_set_adapters_lora(llama_context *ctx, llama_adapter_lora **adapters, size_t n_adapters, float *scales)
+
     # Samplers
 
     ctypedef struct llama_token_data:
@@ -520,6 +527,7 @@ cdef extern from "llama.h" nogil:
         bool optional
         const char *recipes
 
+    llama_layout *llama_layout_init(const llama_gguf *metadata)
     llama_layout *llama_layout_init_from_config(const llama_gguf *config)
     const llama_gguf *llama_layout_get_metadata(const llama_layout *layout)
     int64_t llama_layout_n_tensors(const llama_layout *layout)

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from llama._native cimport capi
+from llama._native.adapter cimport set_adapters
 from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
 from llama._native.errors cimport check, last_error
 from llama._native.model cimport ModelHandle
@@ -31,6 +32,7 @@ cdef class ContextHandle:
     cdef SignalWatch watch
     cdef list held  # An array of tokens for each sequence.
     cdef list encoded  # Likewise, of what the encoder has read.
+    cdef list adapters
     cdef bint decoding
     cdef readonly ModelHandle model
     cdef readonly object lock
@@ -49,6 +51,7 @@ cdef class ContextHandle:
         self.memory = capi.llama_get_memory(self.context)
         self.model = model
         self.watch = SignalWatch()
+        self.adapters = []
         self.held = [array("i") for _ in range(n_seq_max)]
         self.encoded = [array("i") for _ in range(n_seq_max)]
         self.lock = threading.RLock()
@@ -96,6 +99,14 @@ cdef class ContextHandle:
                 capi.llama_memory_clear(self.memory, False)
             for tokens in self.held + self.encoded:
                 del tokens[:]
+
+    def use_adapters(self, list scaled):
+        with self.lock:
+            self.check_idle()
+            if scaled != self.adapters:
+                set_adapters(self.context, scaled)
+                self.adapters = scaled
+                self.reset()
 
     def truncate(self, int seq, int length):
         with self.lock:

@@ -222,20 +222,28 @@ cdef class Header:
             tensor.shape[i] = shape[i] if i < tensor.n_dims else 1
         check(capi.llama_gguf_add_tensor(self.handle, &tensor))
 
+    def layout(self):
+        """Every tensor that a model with this metadata has or may have."""
+        return read_layout(capi.llama_layout_init(self.handle))[1]
+
     def convert(self):
         """Reads this as a checkpoint's settings. Returns the model's metadata, and the tensors that it may have."""
-        cdef capi.llama_layout_tensor tensor
-        cdef capi.llama_layout *layout = capi.llama_layout_init_from_config(self.handle)
-        if layout == NULL:
-            raise last_error()
-        result = []
-        try:
-            for i in range(capi.llama_layout_n_tensors(layout)):
-                check(capi.llama_layout_get_tensor(layout, i, &tensor))
-                result.append(to_layout_tensor(&tensor))
-            return read_entries(capi.llama_layout_get_metadata(layout), "replace"), result
-        finally:
-            capi.llama_layout_free(layout)
+        return read_layout(capi.llama_layout_init_from_config(self.handle))
+
+
+cdef tuple read_layout(capi.llama_layout *layout):
+    """Frees it too."""
+    cdef capi.llama_layout_tensor tensor
+    if layout == NULL:
+        raise last_error()
+    tensors = []
+    try:
+        for i in range(capi.llama_layout_n_tensors(layout)):
+            check(capi.llama_layout_get_tensor(layout, i, &tensor))
+            tensors.append(to_layout_tensor(&tensor))
+        return read_entries(capi.llama_layout_get_metadata(layout), "replace"), tensors
+    finally:
+        capi.llama_layout_free(layout)
 
 
 cdef object to_layout_tensor(const capi.llama_layout_tensor *tensor):

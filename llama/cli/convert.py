@@ -20,8 +20,14 @@ def convert(
     weight_type: Annotated[
         WeightType, typer.Option("--type", "--outtype", case_sensitive=False, help="How to store the weights.")
     ] = WeightType.F16,
+    base: Annotated[
+        str | None, typer.Option("--base", metavar="MODEL", help="For a PEFT adapter, its model. It is written as F32.")
+    ] = None,
 ) -> None:
-    """Convert a safetensors checkpoint to a GGUF file."""
+    """Convert a safetensors checkpoint, or a PEFT adapter, to a GGUF file."""
     import llama.convert
 
-    print(llama.convert.convert(source, output, weight_type.value))
+    if base is None:
+        print(llama.convert.convert(source, output, weight_type.value))
+    else:
+        print(llama.convert.convert_adapter(source, base, output))

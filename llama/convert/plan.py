@@ -36,7 +36,7 @@ class PlannedTensor:
 
 
 def plan_tensors(stored: dict[str, StoredTensor], config: Config, weight_type: str, label: str) -> list[PlannedTensor]:
-    stored = _by_usual_names(stored, config)
+    stored = by_usual_names(stored, config)
     if config.tied:
         _tie_embeddings(config.layout, stored, label)
 
@@ -65,14 +65,14 @@ def plan_tensors(stored: dict[str, StoredTensor], config: Config, weight_type: s
     return plan
 
 
-def _by_usual_names(stored: dict[str, StoredTensor], config: Config) -> dict[str, StoredTensor]:
+def by_usual_names(stored: dict[str, StoredTensor], config: Config | None = None) -> dict[str, StoredTensor]:
     if any(name.startswith(tuple(LANGUAGE_PREFIXES)) for name in stored):
         kept = (*LANGUAGE_PREFIXES, "lm_head.")
         stored = {_renamed(name, LANGUAGE_PREFIXES): t for name, t in stored.items() if name.startswith(kept)}
     elif "embed_tokens.weight" in stored:  # a decoder saved without its head, as embedders are
         stored = {f"model.{name}": tensor for name, tensor in stored.items()}
-    stored = {_renamed(name, config.renames): tensor for name, tensor in stored.items()}
-    patterns = IGNORED + config.ignored
+    stored = {_renamed(name, config.renames if config else {}): tensor for name, tensor in stored.items()}
+    patterns = IGNORED + (config.ignored if config else [])
     return {name: tensor for name, tensor in stored.items() if not any(fnmatchcase(name, p) for p in patterns)}
 
 

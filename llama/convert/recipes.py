@@ -68,6 +68,11 @@ class Recipe:
     def is_local(self) -> bool:
         return all(name in LOCAL_STEPS for name, _ in self.steps)
 
+    @property
+    def only_moves(self) -> bool:
+        """Whether it changes no value."""
+        return all(name not in ("add", "multiply", "exp") for name, _ in self.steps)
+
     def check(self, role: LayoutTensor, source: StoredTensor, label: str) -> None:
         """Finds a wrong shape before anything is written, as far as that takes no arithmetic."""
         if self.is_local and _without_ones(source.shape) != _without_ones(shape := self._source_shape(role)):
@@ -78,7 +83,7 @@ class Recipe:
     def pieces(self, role: LayoutTensor, sources: Sequence[StoredTensor], label: str) -> Iterator[Piece]:
         """Calls that give the values, in order and in whole rows. They may run on any thread."""
         if not sources:
-            yield partial(self._apply, np.empty(0, np.float32))
+            yield partial(self.apply, np.empty(0, np.float32))
         for source in sources:
             if self.is_local:
                 width = role.shape[0] if len(role.shape) > 1 else 1
@@ -92,19 +97,19 @@ class Recipe:
     def _source_shape(self, role: LayoutTensor) -> tuple[int, ...]:
         return role.shape[-2::-1] if "*" in self.stem else role.shape[::-1]
 
-    def _apply(self, values: Values) -> Values:
+    def apply(self, values: Values) -> Values:
         for name, arguments in self.steps:
             values = STEPS[name](values, *arguments)
         return values
 
     def _read_rows(self, source: StoredTensor, start: int, count: int, width: int) -> Values:
-        return self._apply(source.read(start, count).reshape(-1, width)).ravel()
+        return self.apply(source.read(start, count).reshape(-1, width)).ravel()
 
     def _read_whole(self, role: LayoutTensor, source: StoredTensor, index: int, label: str) -> Values:
         shape = source.shape[self.each :]
         values = source.read(index * math.prod(shape), math.prod(shape)).reshape(shape)
         try:
-            values = self._apply(values)
+            values = self.apply(values)
         except (ValueError, IndexError) as error:
             raise _misshapen(source, label, "config.json implies another") from error
         if _without_ones(values.shape) != _without_ones(self._source_shape(role)[self.each :]):

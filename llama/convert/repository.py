@@ -46,7 +46,9 @@ class Repository(ABC):
         if self.has_checkpoint():
             return
         if "adapter_config.json" in self.files:
-            raise UnsupportedModelError(f"'{self.label}' is an adapter, not a whole model: merge it into its base")
+            raise UnsupportedModelError(
+                f"'{self.label}' is an adapter, not a whole model: pass it as llama.Adapter or --lora"
+            )
         if self._safetensors():
             raise ModelNotFoundError(f"'{self.label}' has safetensors files, but no config.json")
         if any(file.lower().endswith(".gguf") for file in self.files):

@@ -28,7 +28,7 @@ def resolve_model(source: str | os.PathLike[str], *, progress: bool = True) -> P
     if known := cache.recall(place, quant):
         return known
 
-    with _open(place, progress=progress) as repository:
+    with open_repository(place, progress=progress) as repository:
         path, spellings = _choose(repository, quant, progress=progress)
     if not repository.outage:  # A choice among part of the files holds only for now.
         for spelling in spellings:
@@ -60,7 +60,7 @@ def convert(
 
     path = expand_home(output)
     check_output(path, source)
-    with _open(place, progress=progress) as repository:
+    with open_repository(place, progress=progress) as repository:
         repository.require_checkpoint()
         write_gguf(repository, path, weight_type, progress=progress)
     return path
@@ -74,7 +74,7 @@ def resolve_unquantized(source: str | os.PathLike[str], *, progress: bool = True
     if isinstance(place, str) and (known := cache.recall(place, cache.EXACT)):
         return known
 
-    with _open(place, progress=progress) as repository:
+    with open_repository(place, progress=progress) as repository:
         path = _exact_file(
             repository, lambda: cache.converted(repository, cache.EXACT, progress=progress), progress=progress
         )
@@ -95,7 +95,7 @@ def unquantized(source: str | os.PathLike[str], *, progress: bool) -> Iterator[t
         path = resolve_model(source, progress=progress)
         yield path, path.name
         return
-    with _open(place, progress=progress) as repository, ExitStack() as stack:
+    with open_repository(place, progress=progress) as repository, ExitStack() as stack:
         conversion = cache.exact_conversion(repository, progress=progress)
         exact = _exact_file(repository, lambda: stack.enter_context(conversion), progress=progress)
         yield exact or _choose(repository, None, progress=progress)[0], repository.name
@@ -136,7 +136,7 @@ def _exact_file(repository: Repository, conversion: Callable[[], Path], *, progr
 
 
 @contextmanager
-def _open(place: Path | str, *, progress: bool) -> Iterator[Repository]:
+def open_repository(place: Path | str, *, progress: bool) -> Iterator[Repository]:
     if isinstance(place, Path):
         yield Folder(place)
         return

@@ -1,4 +1,5 @@
 capi_sources += files(
+  'adapter.cpp',
   'batch.cpp',
   'boundary.cpp',
   'context.cpp',
@@ -7,6 +8,7 @@ capi_sources += files(
   'layout.cpp',
   'library.cpp',
   'memory.cpp',
+  'metadata.cpp',
   'model.cpp',
   'quantize.cpp',
   'sampler.cpp',

@@ -55,40 +55,6 @@ uint64_t sum_over_tensors(const llama_model* model, auto measure) {
 
 const gguf::Metadata& metadata_of(const llama_model* model) { return live(model).gguf.file.metadata; }
 
-const gguf::Entry& scalar_entry(const llama_model* model, int32_t index) {
-    int32_t remaining = index;
-    for (const gguf::Entry& entry : metadata_of(model).entries()) {
-        if (!entry.is_array && remaining-- == 0) return entry;
-        if (remaining < 0) break;
-    }
-    fail(Status::invalid_argument, "there is no metadata at index ", index);
-}
-
-// Writes what `produce` returns as snprintf would. On failure the buffer is left empty.
-int32_t write_text(char* buffer, size_t size, auto produce) {
-    if (buffer && size > 0) buffer[0] = '\0';
-    return guard(-1, [&] {
-        const std::string text = produce();
-        if (size > 0) not_null(buffer, "buf")[text.copy(buffer, size - 1)] = '\0';
-        return static_cast<int32_t>(text.size());
-    });
-}
-
-// Such as "llama 1.7B Q4_K": the architecture, the parameters, and the type that most of them have.
-std::string describe(const llama_model* model) {
-    std::map<Type, int64_t> counts;
-    for (const gguf::TensorInfo& tensor : live(model).gguf.file.tensors()) counts[tensor.type] += tensor.count();
-    const std::string* architecture = metadata_of(model).text("general.architecture");
-    const std::string name = architecture ? *architecture : "unknown";
-    if (counts.empty()) return name;
-
-    const uint64_t millions = (llama_model_n_params(model) + 500'000) / 1'000'000;
-    const uint64_t tenths = (millions + 50) / 100;
-    const Type commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
-    return concat(name, " ", millions < 1000 ? concat(millions, "M") : concat(tenths / 10, ".", tenths % 10, "B"), " ",
-                  info(commonest).name);
-}
-
 llama_model* load(const llama_model_params& params, auto read) {
     return guard_pointer([&] {
         const int64_t start = now_us();
@@ -230,30 +196,4 @@ const char* llama_model_chat_template(const llama_model* model, const char* name
         const std::string* source = metadata_of(model).text(key);
         return source ? source->c_str() : nullptr;
     });
-}
-
-int32_t llama_model_meta_count(const llama_model* model) {
-    return guard(-1, [&] {
-        return static_cast<int32_t>(std::ranges::count(metadata_of(model).entries(), false, &gguf::Entry::is_array));
-    });
-}
-
-int32_t llama_model_meta_val_str(const llama_model* model, const char* key, char* buf, size_t buf_size) {
-    return write_text(buf, buf_size, [&] {
-        const gguf::Entry* entry = metadata_of(model).find(not_null(key, "key"));
-        if (!entry || entry->is_array) fail(Status::invalid_argument, "there is no single value under '", key, "'");
-        return entry->to_text();
-    });
-}
-
-int32_t llama_model_meta_key_by_index(const llama_model* model, int32_t i, char* buf, size_t buf_size) {
-    return write_text(buf, buf_size, [&] { return scalar_entry(model, i).key; });
-}
-
-int32_t llama_model_meta_val_str_by_index(const llama_model* model, int32_t i, char* buf, size_t buf_size) {
-    return write_text(buf, buf_size, [&] { return scalar_entry(model, i).to_text(); });
-}
-
-int32_t llama_model_desc(const llama_model* model, char* buf, size_t buf_size) {
-    return write_text(buf, buf_size, [&] { return describe(model); });
 }

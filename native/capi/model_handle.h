@@ -1,11 +1,23 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
 #include "capi/file_handles.h"
+#include "model/adapter.h"
 #include "model/model.h"
+
+struct llama_adapter_lora : llama::capi::Handle<llama_adapter_lora> {
+    static constexpr char kind[] = "adapter";
+    llama_adapter_lora(llama_model& owner, llama::gguf::Metadata keys, std::shared_ptr<const llama::Adapter> weights)
+        : model(owner), metadata(std::move(keys)), adapter(std::move(weights)) {}
+
+    llama_model& model;
+    const llama::gguf::Metadata metadata;
+    const std::shared_ptr<const llama::Adapter> adapter; // contexts that use it hold shares too
+};
 
 struct llama_model : llama::capi::Handle<llama_model> {
     static constexpr char kind[] = "model";
@@ -15,6 +27,8 @@ struct llama_model : llama::capi::Handle<llama_model> {
     std::optional<llama_vocab> vocab;
     std::optional<llama::Model> loaded; // empty with vocab_only
     int64_t load_us = 0;
+    std::mutex adapters_mutex;
+    std::vector<std::unique_ptr<llama_adapter_lora>> adapters;
 
     // The caller's share, which llama_model_free gives up. Each context holds another.
     std::shared_ptr<llama_model> callers_share;

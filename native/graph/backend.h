@@ -38,6 +38,8 @@ public:
     virtual ~Residence() = default;
     // Whether running reads any weight from the file.
     virtual bool reads_source() const = 0;
+    // A residence for a graph that has more weights, which it copies. This one must outlive it.
+    virtual std::unique_ptr<Residence> extend(const Graph& graph) const = 0;
     virtual std::unique_ptr<PageStore> make_pages(const MemoryLayout& layout) const = 0;
     // The pages come from make_pages, for the graph's layout. They and the graph must outlive the executor.
     virtual std::unique_ptr<Executor> compile(const Graph& graph, PageStore& pages, int max_tokens) const = 0;

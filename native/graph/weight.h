@@ -30,6 +30,8 @@ struct Weight {
 
     void decode_row(size_t row, float* out) const { info(type).decode(data + row * row_bytes(), out, columns); }
 
+    void require_finite() const;
+
     std::vector<float> decoded() const {
         std::vector<float> values(n_rows() * columns);
         info(type).decode(data, values.data(), values.size());

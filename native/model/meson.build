@@ -1,4 +1,5 @@
 core_sources += files(
+  'adapter.cpp',
   'architecture.cpp',
   'blocks/attention.cpp',
   'blocks/mlp.cpp',

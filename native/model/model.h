@@ -15,6 +15,7 @@ public:
     // The file must outlive the model.
     Model(const gguf::File& file, int n_tokens, const Backend& backend, const LoadOptions& options, bool check_values);
 
+    const std::string& architecture() const { return keys_.architecture(); }
     const Hyperparameters& sizes() const { return sizes_; }
     // The graph of the whole model, with its own settings.
     const Graph& whole() const { return whole_; }

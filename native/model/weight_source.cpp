@@ -1,10 +1,8 @@
 #include "model/weight_source.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "base/error.h"
 #include "model/hyperparameters.h"
+#include <algorithm>
 
 namespace llama {
 namespace {
@@ -100,12 +98,7 @@ void FileWeights::require_all_used() const {
 
 void FileWeights::require_finite() const {
     for (const auto& [name, weight] : found_) {
-        std::vector<float> values(weight.columns);
-        for (size_t row = 0; row < weight.n_rows(); ++row) {
-            weight.decode_row(row, values.data());
-            if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
-            fail(Status::bad_format, "row ", row, " of the tensor '", name, "' holds a value that is not finite");
-        }
+        weight.require_finite();
         weight.release(weight.bytes());
     }
 }

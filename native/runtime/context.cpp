@@ -45,6 +45,16 @@ void Context::set_threads(int for_single_tokens, int for_batches) {
     single_threads_ = std::move(single);
 }
 
+void Context::set_adapters(std::vector<ScaledAdapter> adapters) {
+    if (adapters == adapters_) return;
+    auto graph = adapters.empty() ? nullptr : std::make_unique<const Graph>(with_adapters(graph_, adapters));
+    auto weights = graph ? model_.residence().extend(*graph) : nullptr;
+    executor_ = (weights ? *weights : model_.residence()).compile(graph ? *graph : graph_, *pages_, executor_rows_);
+    adapted_weights_ = std::move(weights);
+    adapted_graph_ = std::move(graph);
+    adapters_ = std::move(adapters);
+}
+
 void Context::decode(const Batch& batch) {
     run(batch, graph_.ops_of(Stage::decoder).empty() ? Stage::encoder : Stage::decoder);
 }
@@ -112,7 +122,8 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     const int n_rows = static_cast<int>(positions.size());
     if (n_rows > executor_rows_) {
         const int rows = std::min(static_cast<int>(std::bit_ceil(positions.size())), n_ctx_);
-        executor_ = model_.residence().compile(graph_, *pages_, rows);
+        executor_ = adapted_graph_ ? adapted_weights_->compile(*adapted_graph_, *pages_, rows)
+                                   : model_.residence().compile(graph_, *pages_, rows);
         executor_rows_ = rows;
     }
     const Outputs::Places places = outputs_.places(begin, begin + n_rows);

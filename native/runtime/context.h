@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "memory/memory.h"
+#include "model/adapter.h"
 #include "model/model.h"
 #include "runtime/batch.h"
 #include "runtime/input_statistics.h"
@@ -43,6 +44,10 @@ public:
     // Reads whole sequences. A decoder that follows attends to them.
     void encode(const Batch& batch);
 
+    // What the memory holds stays as it was computed.
+    void set_adapters(std::vector<ScaledAdapter> adapters);
+    const std::vector<ScaledAdapter>& adapters() const { return adapters_; }
+
     Outputs& outputs() { return outputs_; }
     Pooling pooling() const { return sizes_.pooling; }
     const Graph& graph() const { return graph_; }
@@ -76,6 +81,9 @@ private:
     const int n_ubatch_;
     const Graph graph_;
     const std::unique_ptr<PageStore> pages_;
+    std::vector<ScaledAdapter> adapters_;
+    std::unique_ptr<const Graph> adapted_graph_; // these two are null without adapters
+    std::unique_ptr<Residence> adapted_weights_;
     std::unique_ptr<Executor> executor_;
     int executor_rows_;
     Memory memory_;

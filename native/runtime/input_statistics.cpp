@@ -15,7 +15,7 @@ void InputStatistics::add(const op::MatMul& op, int expert, const float* input) 
     const size_t columns = op.columns();
     for (const auto& product : op.products) {
         for (const Linear& linear : {product.linear, product.gate}) {
-            if (!linear) continue;
+            if (!indices_.contains(linear.weight)) continue; // absent, or an adapter's
             Entry& entry = entries_[indices_.at(linear.weight)];
             double* const sums = &entry.sums[expert * columns];
             for (size_t c = 0; c < columns; ++c) sums[c] += static_cast<double>(input[c]) * input[c];

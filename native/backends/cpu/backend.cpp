@@ -38,8 +38,14 @@ private:
 class CpuResidence final : public Residence {
 public:
     CpuResidence(const Graph& graph, const LoadOptions& options) : weights_(graph, chosen_tier(), options) {}
+    CpuResidence(const Graph& graph, const Weights& base)
+        : weights_(graph, base.kernels, {.copy = LoadOptions::Copy::always}, &base) {}
 
     bool reads_source() const override { return weights_.reads_source(); }
+
+    std::unique_ptr<Residence> extend(const Graph& graph) const override {
+        return std::make_unique<CpuResidence>(graph, weights_);
+    }
 
     std::unique_ptr<PageStore> make_pages(const MemoryLayout& layout) const override {
         return std::make_unique<HostPages>(layout, weights_.kernels.lanes);

@@ -31,7 +31,7 @@ size_t interleave_scratch(const Matrix& matrix) {
 // One strip of a factor, in the form that suits the number of slots.
 class MatMulRunner::OpenStrip {
 public:
-    OpenStrip(const Factor& factor, const Job& job, int index, std::byte* scratch) : factor_(factor) {
+    OpenStrip(const Factor& factor, const Job& job, int index, std::byte* scratch) : factor_(factor), index_(index) {
         if (!factor.matrix) return;
         const Matrix& matrix = *factor.matrix;
         strip_ = matrix.strip(job.expert, index, scratch);
@@ -54,13 +54,25 @@ public:
         const std::byte* inputs[max_tile_tokens];
         for (size_t t = 0; t < slots.size(); ++t) inputs[t] = factor_.inputs->of(slots[t]);
         tiles_->by_tokens[slots.size()](strip_, inputs, factor_.matrix->weight.columns, sums_);
+        if (factor_.addend.data) add_addends(slots);
         return sums_;
     }
 
     const float* bias = nullptr;
 
 private:
+    void add_addends(std::span<const Slot> slots) {
+        const int rows = factor_.matrix->weight.rows, strip_rows = factor_.matrix->strip_rows,
+                  first = index_ * strip_rows;
+        for (float* sums = sums_; const Slot slot : slots) {
+            const float* const addends = factor_.addend[slot.token] + slot.choice * rows + first;
+            std::transform(addends, addends + std::min(strip_rows, rows - first), sums, sums, std::plus());
+            sums += strip_rows;
+        }
+    }
+
     const Factor& factor_;
+    const int index_;
     const std::byte* strip_ = nullptr;
     const Tiles* tiles_ = nullptr;
     alignas(64) float sums_[max_tile_tokens * max_strip_rows];
@@ -118,7 +130,8 @@ MatMulRunner::Factor MatMulRunner::prepare(const Linear& linear, const op::MatMu
     if (!linear) return {};
     const Matrix& matrix = weights_.matrix(linear.weight);
     factor_scratch_ = std::max(factor_scratch_, interleave_scratch(matrix) + matrix.expanded_bytes());
-    return {&matrix, weights_.floats(linear.bias), &inputs_as(matrix.format.input, op, workspace)};
+    return {&matrix, weights_.floats(linear.bias), &inputs_as(matrix.format.input, op, workspace),
+            workspace.rows(linear.addend)};
 }
 
 const MatMulRunner::Inputs& MatMulRunner::inputs_as(InputForm form, const op::MatMul& op, const Workspace& workspace) {

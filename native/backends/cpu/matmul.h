@@ -37,6 +37,7 @@ private:
         const Matrix* matrix = nullptr;
         const float* bias = nullptr;
         const Inputs* inputs = nullptr;
+        ValueRows addend = {};
     };
 
     // One product, for one expert and some of the slots that chose it. Its tasks are its strips.

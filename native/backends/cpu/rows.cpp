@@ -48,6 +48,7 @@ void run(const op::Lookup& op, const Workspace& workspace) {
     workspace.scratch.prepare(table.row_bytes, workspace.batch.threads);
     workspace.for_each_row(out.count, op.out.width, [&](int t, int thread) {
         table.decode_row(workspace.batch.index(op.by, t), workspace.scratch.of(thread), out[t]);
+        if (op.skips_vectors && workspace.batch.vectors) std::fill_n(out[t], op.out.width, 0);
         workspace.kernels.elementwise({out[t], nullptr, residual[t], Activation::none, op.scale, op.out.width, out[t]});
     });
 }

@@ -51,10 +51,12 @@ void Matrix::decode_row(int row, std::byte* scratch, float* out) const {
     info(weight.type).decode(scratch, out, weight.columns);
 }
 
-Weights::Weights(const Graph& graph, const Kernels& tier, const LoadOptions& options) : kernels(tier) {
+Weights::Weights(const Graph& graph, const Kernels& tier, const LoadOptions& options, const Weights* base)
+    : kernels(tier), base_(base) {
     std::vector<Matrix*> to_repack;
     size_t bytes = 0;
     for (const auto& [weight, use] : weights_of(graph)) {
+        if (&holder(weight) != this) continue;
         if (use.elementwise) {
             vectors_[weight] = weight->decoded();
             weight->release(weight->bytes());

@@ -33,20 +33,26 @@ struct Matrix {
 // A graph's weights in the forms that one tier's kernels read.
 class Weights {
 public:
-    Weights(const Graph& graph, const Kernels& tier, const LoadOptions& options);
+    // Those that `base` has are left to it.
+    Weights(const Graph& graph, const Kernels& tier, const LoadOptions& options, const Weights* base = nullptr);
 
-    const Matrix& matrix(const Weight* weight) const { return matrices_.at(weight); }
+    const Matrix& matrix(const Weight* weight) const { return holder(weight).matrices_.at(weight); }
     // Null for an absent weight.
-    const float* floats(const Weight* weight) const { return weight ? vectors_.at(weight).data() : nullptr; }
+    const float* floats(const Weight* weight) const {
+        return weight ? holder(weight).vectors_.at(weight).data() : nullptr;
+    }
 
     bool reads_source() const;
 
     const Kernels& kernels;
 
 private:
+    bool holds(const Weight* weight) const { return matrices_.contains(weight) || vectors_.contains(weight); }
+    const Weights& holder(const Weight* weight) const { return base_ && base_->holds(weight) ? *base_ : *this; }
     bool reserve(size_t bytes, LoadOptions::Copy copy);
     void repack(const std::vector<Matrix*>& matrices, const LoadOptions& options);
 
+    const Weights* base_;
     std::unordered_map<const Weight*, Matrix> matrices_;
     std::unordered_map<const Weight*, std::vector<float>> vectors_;
     Buffer repacked_;

@@ -25,6 +25,7 @@ private:
 class ReferenceResidence final : public Residence {
 public:
     bool reads_source() const override { return true; }
+    std::unique_ptr<Residence> extend(const Graph&) const override { return std::make_unique<ReferenceResidence>(); }
 
     std::unique_ptr<PageStore> make_pages(const MemoryLayout& layout) const override {
         return std::make_unique<HostPages>(layout, 1);

@@ -26,8 +26,13 @@ double gated(Activation activation, double linear, double gate) {
 void multiply(const op::MatMul& op, const op::MatMul::Product& product, const Pass& pass, int t, int choice) {
     const int expert = op.expert(pass.rows(op.experts)[t], choice);
     const float* in = pass.rows(op.in)[t] + (op.shares_input() ? 0 : choice * op.columns());
-    const std::vector<double> linear = apply(product.linear, expert, in);
-    const std::vector<double> gate = product.gate ? apply(product.gate, expert, in) : std::vector<double>{};
+    const auto results_of = [&](const Linear& factor) {
+        std::vector<double> results = factor ? apply(factor, expert, in) : std::vector<double>{};
+        for (size_t r = 0; r < results.size(); ++r)
+            results[r] += pass.at(factor.addend, t, choice * results.size() + r);
+        return results;
+    };
+    const std::vector<double> linear = results_of(product.linear), gate = results_of(product.gate);
     for (size_t r = 0; r < linear.size(); ++r) {
         const size_t column = choice * linear.size() + r;
         const double result =

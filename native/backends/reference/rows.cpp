@@ -61,6 +61,7 @@ void run(const op::Lookup& op, const Pass& pass) {
     const ValueRows out = pass.rows(op.out);
     for (int t = 0; t < out.count; ++t) {
         op.table->decode_row(pass.batch.index(op.by, t), out[t]);
+        if (op.skips_vectors && pass.batch.vectors) std::fill_n(out[t], op.out.width, 0);
         for (int i = 0; i < op.out.width; ++i) {
             out[t][i] = static_cast<float>(pass.at(op.residual, t, i) + op.scale * out[t][i]);
         }

@@ -10,6 +10,7 @@ namespace llama {
 struct Linear {
     const Weight* weight = nullptr;
     const Weight* bias = nullptr;
+    Value addend = {}; // like a bias, but for each token: what adapters add
 
     explicit operator bool() const { return weight != nullptr; }
 };
@@ -43,7 +44,8 @@ struct MatMul {
 
     std::vector<Value> values() const {
         std::vector<Value> all{in, residual, experts};
-        for (const Product& product : products) all.push_back(product.out);
+        for (const Product& product : products)
+            all.insert(all.end(), {product.linear.addend, product.gate.addend, product.out});
         return all;
     }
 };

@@ -29,6 +29,7 @@ struct Lookup {
     float scale = 1;
     Value residual = {};
     Value out = {};
+    bool skips_vectors = false; // they get rows of zeros instead
 
     std::vector<Value> values() const { return {residual, out}; }
 };
