@@ -40,8 +40,11 @@ def _language_settings(stated: dict[str, Any]) -> dict[str, Any]:
         settings |= inner
         if not (isinstance(inner.get("model_type"), str) and architecture_for(inner["model_type"])):
             settings["model_type"] = stated.get("model_type")
-    if settings.get("quantization_config"):
-        raise UnsupportedModelError("it has a quantization_config: convert the model's unquantized checkpoint")
+    quantization = settings.get("quantization_config")
+    if quantization and not (isinstance(quantization, dict) and quantization.get("quant_method") in ("fp8", "mxfp4")):
+        raise UnsupportedModelError(
+            "it has a quantization_config other than fp8 and mxfp4: convert the model's unquantized checkpoint"
+        )
 
     name = "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
     rope = settings.pop(name, None) or {}
