@@ -10,9 +10,6 @@ class WeightLister {
 public:
     std::vector<UsedWeight> weights;
 
-    void operator()(const op::Input& op) { note(op.table, &WeightUse::looked_up); }
-    void operator()(const op::Lookup& op) { note(op.table, &WeightUse::looked_up); }
-
     void operator()(const op::MatMul& op) {
         for (const auto& product : op.products) {
             for (const Linear& linear : {product.gate, product.linear}) {
@@ -23,6 +20,7 @@ public:
     }
 
     void operator()(const auto& op) {
+        if constexpr (requires { op.table; }) note(op.table, &WeightUse::looked_up);
         if constexpr (requires { op.vectors(); }) {
             for (const Weight* weight : op.vectors()) note(weight, &WeightUse::elementwise);
         }

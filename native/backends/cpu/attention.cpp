@@ -124,7 +124,26 @@ struct AttentionRunner::Pass {
         return rows[block.run->first_row + query / group] + head_index(block, query) * size;
     }
 
-    const float* bias_of(const Block& block, int query, int first_slot) const {
+    // A bias that hides the blocks that the query's token has not chosen. It is finite, as it may hide a whole segment.
+    const float* mask_of(const Block& block, int query, int first_slot, float* mask) const {
+        const int size = op.sparsity.size, n_blocks = visible(block, query).end / size;
+        if (n_blocks <= op.sparsity.chosen.width) return nullptr;
+        const auto at = [&](int index) { return mask + std::clamp(index * size - first_slot, 0, segment_slots); };
+        std::fill(mask, at(n_blocks), -1e30f);
+        std::fill(at(n_blocks), mask + segment_slots, 0.0f);
+
+        const float* const chosen = workspace.rows(op.sparsity.chosen)[block.run->first_row + query / group];
+        const float* const end = chosen + op.sparsity.chosen.width;
+        for (const float* next = std::lower_bound(chosen, end, first_slot / size); next != end; ++next) {
+            const int index = static_cast<int>(*next);
+            if (at(index) == mask + segment_slots) break;
+            std::fill(at(index), at(index + 1), 0.0f);
+        }
+        return mask;
+    }
+
+    const float* bias_of(const Block& block, int query, int first_slot, float* mask) const {
+        if (op.sparsity.chosen) return mask_of(block, query, first_slot, mask);
         if (!biases) return nullptr;
         const int distance = first_slot - (block.run->first_slot + query / group), reach = op.bias.reach();
         return biases + head_index(block, query) * biases_per_head(op.bias) +
@@ -161,10 +180,11 @@ struct AttentionRunner::Pass {
         for (int first = begin; first < end; first += max_tile_queries) {
             const int count = std::min(max_tile_queries, end - first);
             Query tile[max_tile_queries];
+            float masks[max_tile_queries][segment_slots];
             for (int q = first; q < first + count; ++q) {
                 const Run::Slots seen = seen_by(q);
                 tile[q - first] = {head_of(queries, block, q, shape.key_size), seen.begin, seen.end,
-                                   bias_of(block, q, first_slot)};
+                                   bias_of(block, q, first_slot, masks[q - first])};
             }
             kernels.attend[count](segment, tile, partials + (first - block.begin) * partial_size);
         }

@@ -52,6 +52,11 @@ double bias_of(const op::Attention::DistanceBias& bias, int head, int distance) 
     return heads[head];
 }
 
+bool is_hidden(const op::Attention::Sparsity& sparsity, const float* chosen, int slot, int n_slots) {
+    const int block = slot / sparsity.size, n_blocks = n_slots / sparsity.size, n_chosen = sparsity.chosen.width;
+    return chosen && n_blocks > n_chosen && block < n_blocks && std::count(chosen, chosen + n_chosen, block) == 0;
+}
+
 void attend(const op::Attention& op, const Pass& pass, const Run& run, int i, int h) {
     const KvShape& shape = pass.graph.memory.caches[op.cache];
     const CachedHead head{pass, run, op.cache, h / (op.queries.width / shape.key_size / shape.n_heads)};
@@ -65,6 +70,7 @@ void attend(const op::Attention& op, const Pass& pass, const Run& run, int i, in
         const std::vector<float>& key = slots.emplace_back(head.load(slot));
         for (int d = 0; d < shape.key_size; ++d) score += double{op.scale} * query[d] * key[d];
         if (op.cap > 0) score = op.cap * std::tanh(score / op.cap);
+        if (is_hidden(op.sparsity, pass.rows(op.sparsity.chosen)[run.first_row + i], slot, end)) score = -INFINITY;
         scores.push_back(op.bias.table ? score + bias_of(op.bias, h, slot - (run.first_slot + i)) : score);
     }
     if (op.sinks) scores.push_back(op.sinks->decoded()[h]);

@@ -59,15 +59,23 @@ struct Attention {
         int reach() const { return static_cast<int>(buckets.size() / 2); }
     };
 
+    // Of the complete blocks of `size` slots, a token sees those that its row of `chosen` lists, rising. While there
+    // are no more blocks than that row has room for, it sees them all.
+    struct Sparsity {
+        Value chosen = {};
+        int size = 1;
+    };
+
     Value queries;
     float scale;
     int cache;
     float cap = 0;
     const Weight* sinks = nullptr; // for each head, one more score that has no value
     DistanceBias bias = {};
+    Sparsity sparsity = {}; // not with a bias
     Value out = {};
 
-    std::vector<Value> values() const { return {queries, out}; }
+    std::vector<Value> values() const { return {queries, sparsity.chosen, out}; }
     std::vector<const Weight*> vectors() const { return {sinks, bias.table}; }
 };
 
