@@ -101,7 +101,7 @@ llama_status llama_layout_get_tensor(const llama_layout* layout, int64_t i, llam
             .name = spec.name.c_str(),
             .source = source.c_str(),
             .n_dims = spec.n_dims,
-            .shape = {spec.shape[0], spec.shape[1], spec.shape[2], 1},
+            .shape = {spec.shape[0], spec.shape[1], spec.shape[2], spec.shape[3]},
             .transform = {},
             .group_rows = 0,
             .quant_class = class_of(spec.quant_role),

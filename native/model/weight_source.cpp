@@ -21,7 +21,8 @@ Shape without_ones(const auto& extents) {
 }
 
 Weight shaped_as(const TensorSpec& spec) {
-    return {.name = spec.name, .columns = spec.shape[0], .rows = spec.shape[1], .experts = spec.shape[2]};
+    return {
+        .name = spec.name, .columns = spec.shape[0], .rows = spec.shape[1], .experts = spec.shape[2] * spec.shape[3]};
 }
 
 } // namespace

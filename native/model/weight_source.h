@@ -13,7 +13,7 @@
 
 namespace llama {
 
-// Columns, rows and experts, as far as a tensor has them.
+// Columns, rows and experts, as far as a tensor has them. A fourth extent counts as experts too.
 using Shape = std::vector<int64_t>;
 
 // A role in one layer of one model.
@@ -28,7 +28,7 @@ struct TensorSpec {
     int layer;
     std::string name;
     int n_dims;
-    std::array<int, 3> shape{1, 1, 1};
+    std::array<int, 4> shape{1, 1, 1, 1};
     QuantRole quant_role;
     std::string steps; // that follow each of the role's recipes
     bool optional = false;
