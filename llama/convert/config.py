@@ -12,6 +12,7 @@ from llama.convert.files import quote, read_json_object
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 MAX_DEPTH = 4  # of the settings that a family may read
+SAVED_INFINITY = {"__float__": "Infinity"}  # as transformers writes it
 
 
 class Config:
@@ -67,6 +68,8 @@ def _as_entry(value: Any) -> object:
     if value is None:
         return []
     items = value if isinstance(value, list) else [value]
+    if isinstance(value, list) and SAVED_INFINITY in items:
+        value = items = [np.inf if item == SAVED_INFINITY else item for item in items]
     kinds = {type(item) for item in items}
     if kinds <= {str}:
         texts = [item.encode(errors="replace").decode() for item in items]
