@@ -366,7 +366,7 @@ struct llama_context_params {
     bool op_offload;
     llama_abort_callback abort_callback;
     void *abort_callback_data;
-    bool swa_full;      /* Applies to models with sliding windows. */
+    bool swa_full;      /* Keep what slides out of a window, so that a sequence can step back to any position. */
     float defrag_thold; /* No effect: pages do not fragment. */
     enum llama_rope_scaling_type rope_scaling_type;
     enum llama_pooling_type pooling_type;
@@ -378,6 +378,7 @@ struct llama_context_params {
     float yarn_beta_slow;
     uint32_t yarn_orig_ctx; /* 0: the model's own. */
     bool embeddings;        /* As llama_set_embeddings. */
+    uint32_t n_checkpoints; /* The most that a sequence keeps, up to 1024. See llama_memory_seq_checkpoint. */
     uint64_t reserved[18];
 };
 
@@ -397,7 +398,9 @@ LLAMA_API void llama_set_n_threads(struct llama_context *ctx, int32_t n_threads,
 LLAMA_API void llama_set_abort_callback(struct llama_context *ctx, llama_abort_callback abort_callback,
                                         void *abort_callback_data);
 
-/* Tokens of any sequences, in any mix. Each array has n_tokens entries. */
+/* Tokens of any sequences, in any mix. Each array has n_tokens entries, but for this: on a model with multi-section
+ * RoPE, a batch of `embd` has 4 * n_tokens positions, one axis after another. Such a model's positions may skip ahead,
+ * and those of `embd` may repeat. */
 typedef struct llama_batch {
     int32_t n_tokens;
     llama_token *token;    /* Either ids, */
@@ -480,21 +483,76 @@ LLAMA_API void llama_perf_context_reset(struct llama_context *ctx);
 
 /* ---- A context's memory ------------------------------------------------------------------------------------- */
 
-/* Ranges are [p0, p1). A negative p0 means the start, and a negative p1 the end. */
+/* Ranges are [p0, p1). A negative p0 means the start, and a negative p1 the end. A call that fails changes nothing. */
 LLAMA_API llama_memory_t llama_get_memory(const struct llama_context *ctx);
 /* Empties every sequence. With `data`, the pages go back to the system too. */
 LLAMA_API void llama_memory_clear(llama_memory_t mem, bool data);
-/* Cuts the end off a sequence, or off all for a negative id. False, with nothing changed, if the range would leave
- * later tokens behind. */
+/* Removes a range from a sequence, or from all for a negative id. Later tokens keep their positions, and what they
+ * drew from the range. False if it takes the end of a recurrent or windowed sequence that cannot step back to p0. */
 LLAMA_API bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1);
-/* Makes dst a copy of src up to p1, sharing its pages. The range must begin at src's start, or within what the two
- * already share. A range short of the whole that dst already has changes nothing. */
+/* Gives dst a range of src, in place of its own tokens from p0 on. Pages are shared if the range begins at src's start,
+ * or within what the two already share. A range short of the whole that dst already has changes nothing. src must be
+ * able to step back to p1. */
 LLAMA_API void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_id seq_id_dst, llama_pos p0,
                                    llama_pos p1);
-LLAMA_API void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id);         /* Empties all the others. */
-LLAMA_API llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id); /* -1 if it is empty. */
+LLAMA_API void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id); /* Empties all the others. */
+/* These two change the positions of a range, and turn its keys to match. Tokens may not pass one another, and those
+ * that fall below 0 are removed. */
+LLAMA_API void llama_memory_seq_add(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1,
+                                    llama_pos delta);
+LLAMA_API void llama_memory_seq_div(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1, int d);
+LLAMA_API bool llama_memory_can_shift(llama_memory_t mem); /* False if the model has a table of positions. */
+/* The first position that every layer still holds, which for a recurrent state is the last. -1 if it is empty. */
+LLAMA_API llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id);
 LLAMA_API llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id); /* -1 if it is empty. */
-LLAMA_API bool llama_memory_can_shift(llama_memory_t mem);
+
+/* Lets a recurrent or windowed sequence step back to where it now ends. llama_decode takes checkpoints too, around
+ * batches of several tokens. Past n_checkpoints those go first, and then the oldest. Other models need none. */
+LLAMA_API enum llama_status llama_memory_seq_checkpoint(llama_memory_t mem, llama_seq_id seq_id);
+/* Removes the tokens from position `p` on, and as few before them as it must: all, at worst. Returns the position of
+ * the earliest that it removed, from which to decode again, or the next if it removed none. -1 on failure. */
+LLAMA_API llama_pos llama_memory_seq_rewind(llama_memory_t mem, llama_seq_id seq_id, llama_pos p);
+
+/* ---- Saved states ------------------------------------------------------------------------------------------- */
+
+/* A state loads on any device, into a context with the same model, KV types and RoPE settings. It loads whole or not
+ * at all, and a file appears whole or not at all. Calls that return a size return the state's, or 0 on failure. */
+
+/* All of a context's sequences, their checkpoints, and the latest batch's logits and embeddings. */
+LLAMA_API size_t llama_state_get_size(struct llama_context *ctx);
+LLAMA_API size_t llama_state_get_data(struct llama_context *ctx, uint8_t *dst, size_t size);
+LLAMA_API size_t llama_state_set_data(struct llama_context *ctx, const uint8_t *src, size_t size);
+/* A file also keeps the caller's tokens, as they are. If there are more than n_token_capacity, loading fails and still
+ * sets their count. */
+LLAMA_API bool llama_state_save_file(struct llama_context *ctx, const char *path_session, const llama_token *tokens,
+                                     size_t n_token_count);
+LLAMA_API bool llama_state_load_file(struct llama_context *ctx, const char *path_session, llama_token *tokens_out,
+                                     size_t n_token_capacity, size_t *n_token_count_out);
+
+/* One sequence and its checkpoints, which may be loaded in place of any other. */
+LLAMA_API size_t llama_state_seq_get_size(struct llama_context *ctx, llama_seq_id seq_id);
+LLAMA_API size_t llama_state_seq_get_data(struct llama_context *ctx, uint8_t *dst, size_t size, llama_seq_id seq_id);
+LLAMA_API size_t llama_state_seq_set_data(struct llama_context *ctx, const uint8_t *src, size_t size,
+                                          llama_seq_id dest_seq_id);
+LLAMA_API size_t llama_state_seq_save_file(struct llama_context *ctx, const char *filepath, llama_seq_id seq_id,
+                                           const llama_token *tokens, size_t n_token_count);
+LLAMA_API size_t llama_state_seq_load_file(struct llama_context *ctx, const char *filepath, llama_seq_id dest_seq_id,
+                                           llama_token *tokens_out, size_t n_token_capacity, size_t *n_token_count_out);
+
+typedef uint32_t llama_state_seq_flags;
+#define LLAMA_STATE_SEQ_FLAGS_NONE 0
+/* Only windows and recurrent states, if the model has any. Loading them takes a sequence that still has the same tokens
+ * back to where they were saved. */
+#define LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY 1
+#define LLAMA_STATE_SEQ_FLAGS_SWA_ONLY LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+#define LLAMA_STATE_SEQ_FLAGS_ON_DEVICE 2 /* No effect: checkpoints are what stays on a device. */
+
+LLAMA_API size_t llama_state_seq_get_size_ext(struct llama_context *ctx, llama_seq_id seq_id,
+                                              llama_state_seq_flags flags);
+LLAMA_API size_t llama_state_seq_get_data_ext(struct llama_context *ctx, uint8_t *dst, size_t size, llama_seq_id seq_id,
+                                              llama_state_seq_flags flags);
+LLAMA_API size_t llama_state_seq_set_data_ext(struct llama_context *ctx, const uint8_t *src, size_t size,
+                                              llama_seq_id dest_seq_id, llama_state_seq_flags flags);
 
 /* ---- LoRA adapters ------------------------------------------------------------------------------------------ */
 

@@ -253,8 +253,13 @@ cdef extern from "llama.h" nogil:
         bool swa_full
         llama_rope_scaling_type rope_scaling_type
         llama_pooling pooling_type
+        float yarn_ext_factor
+        float yarn_attn_factor
+        float yarn_beta_fast
+        float yarn_beta_slow
         uint32_t yarn_orig_ctx
         bool embeddings
+        uint32_t n_checkpoints
 
     llama_context_params llama_context_default_params()
     llama_context *llama_init_from_model(llama_model *model, llama_context_params params)
@@ -326,6 +331,19 @@ cdef extern from "llama.h" nogil:
     llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id)
     llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id)
     bool llama_memory_can_shift(llama_memory_t mem)
+    void llama_memory_seq_add(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1, llama_pos delta)
+    llama_status llama_memory_seq_checkpoint(llama_memory_t mem, llama_seq_id seq_id)
+    llama_pos llama_memory_seq_rewind(llama_memory_t mem, llama_seq_id seq_id, llama_pos p)
+
+    # Saved states
+
+    bool llama_state_save_file(llama_context *ctx, const char *path, const llama_token *tokens, size_t n_tokens)
+    bool llama_state_load_file(llama_context *ctx, const char *path, llama_token *tokens, size_t capacity,
+                               size_t *n_tokens)
+    size_t llama_state_seq_save_file(llama_context *ctx, const char *path, llama_seq_id seq_id,
+                                     const llama_token *tokens, size_t n_tokens)
+    size_t llama_state_seq_load_file(llama_context *ctx, const char *path, llama_seq_id seq_id, llama_token *tokens,
+                                     size_t capacity, size_t *n_tokens)
 
     # LoRA adapters
 

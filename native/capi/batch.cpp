@@ -30,7 +30,7 @@ llama_batch llama_batch_init(int32_t n_tokens, int32_t embd, int32_t n_seq_max) 
             fail(Status::invalid_argument, "a batch's sizes cannot be negative");
         const auto count = static_cast<size_t>(n_tokens);
         embd > 0 ? allocate(batch.embd, count * embd) : allocate(batch.token, count);
-        allocate(batch.pos, count);
+        allocate(batch.pos, embd > 0 ? 4 * count : count); // multi-section RoPE reads four axes
         allocate(batch.n_seq_id, count);
         allocate(batch.logits, count);
         allocate(batch.seq_id, count);

@@ -21,6 +21,7 @@ struct Run {
     ByPool<std::span<const PageId>> pages = {};
     int n_encoded = 0;  // slots in the `encoded` pages
     bool causal = true; // false: each row also sees the run's later ones
+    int first_seen = 0; // by any window, however long
 
     struct Slots {
         int begin, end;
@@ -30,7 +31,7 @@ struct Run {
     Slots visible(const KvShape& cache, int i) const {
         if (cache.encoded) return {0, n_encoded};
         const int next = first_slot + i + 1;
-        return {cache.window > 0 ? std::max(next - cache.window, 0) : 0, causal ? next : first_slot + n_rows};
+        return {cache.window > 0 ? std::max(next - cache.window, first_seen) : 0, causal ? next : first_slot + n_rows};
     }
 };
 
