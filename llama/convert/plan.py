@@ -72,8 +72,14 @@ def by_usual_names(stored: dict[str, StoredTensor], config: Config | None = None
     elif "embed_tokens.weight" in stored:  # a decoder saved without its head, as embedders are
         stored = {f"model.{name}": tensor for name, tensor in stored.items()}
     stored = {_renamed(name, config.renames if config else {}): tensor for name, tensor in stored.items()}
+    stored = {_with_modern_suffix(name): tensor for name, tensor in stored.items()}
     patterns = IGNORED + (config.ignored if config else [])
     return {name: tensor for name, tensor in stored.items() if not any(fnmatchcase(name, p) for p in patterns)}
+
+
+def _with_modern_suffix(name: str) -> str:
+    """The first BERT checkpoints have TensorFlow's names."""
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
 
 
 def _renamed(name: str, prefixes: dict[str, str]) -> str:

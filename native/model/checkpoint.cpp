@@ -200,6 +200,7 @@ gguf::Metadata Checkpoint::convert() {
     architecture = family.name;
     metadata_.set(texts_entry("general.architecture", {architecture}, false)); // so that it comes first
     family.convert(*this);
+    write_pooling();
     metadata_.set(texts_entry("general.architecture", {architecture}, false));
     metadata_.set(Entry::number("checkpoint.tied", flag("tie_word_embeddings")));
     metadata_.set(texts_entry("checkpoint.renames", renames_, true));

@@ -63,6 +63,10 @@ public:
     void write(std::string_view key, const std::vector<int>& values);
     void write(std::string_view key, const std::vector<bool>& values);
 
+    void write_token_types(int count); // the rows of a table of segments, which GGUF counts among the tokenizer's keys
+    // Whether it was saved with a head for sequence classification, as rerankers are.
+    bool classifies() const;
+
     // ---- Tensors ----
 
     void source(const Role& role, std::string recipes) { changes_[role.name].recipes = std::move(recipes); }
@@ -95,6 +99,7 @@ private:
     const gguf::Entry* find(std::string_view name) const;
     [[noreturn]] void reject(std::string_view name, const std::string& wanted) const;
     void write_llama3_rope(const std::string& group, int dimensions);
+    void write_pooling();
     void write_yarn(const std::string& group);
     void write_long_rope(const std::string& group, int dimensions);
 

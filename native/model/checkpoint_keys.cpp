@@ -60,6 +60,33 @@ void Checkpoint::write_experts() {
     if (has("moe_intermediate_size")) write("expert_feed_forward_length", count("moe_intermediate_size"));
 }
 
+void Checkpoint::write_token_types(int count) {
+    metadata_.set(gguf::Entry::number("tokenizer.ggml.token_type_count", static_cast<uint32_t>(count)));
+}
+
+bool Checkpoint::classifies() const {
+    return has("architectures") && texts("architectures").front().ends_with("ForSequenceClassification");
+}
+
+// The converter adds the settings of the sentence-transformers modules that follow a model.
+void Checkpoint::write_pooling() {
+    if (classifies()) {
+        std::vector<std::string> labels;
+        for (int i = 0; has(concat("id2label.", i)); ++i) labels.push_back(text(concat("id2label.", i)));
+        assume({{"num_labels", 2}});
+        const int n_unnamed = labels.empty() ? count("num_labels", 1, 1 << 16) : 0;
+        for (int i = 0; i < n_unnamed; ++i) labels.push_back(concat("LABEL_", i));
+        metadata_.set({architecture + ".classifier.output_labels", gguf::ValueType::string, true, {}, labels});
+        write("pooling_type", static_cast<int>(Pooling::rank));
+    } else if (has("sentence_transformers.pooling_mode")) {
+        const std::string mode = text("sentence_transformers.pooling_mode");
+        if (mode != "mean" && mode != "cls" && mode != "lasttoken") refuse(concat("the pooling ", quote(mode)));
+        const Pooling pooling = mode == "mean" ? Pooling::mean : mode == "cls" ? Pooling::first : Pooling::last;
+        write("pooling_type", static_cast<int>(pooling));
+        settings_.set(gguf::Entry::number("tie_word_embeddings", true)); // Embedders are saved without a head.
+    }
+}
+
 void Checkpoint::write_rope(const std::string& group) {
     const auto in_group = [&](const char* name) { return concat(group, ".", name); };
     for (const gguf::Entry& entry : settings_.entries()) {

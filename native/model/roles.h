@@ -24,6 +24,8 @@ using As = QuantRole;
 // clang-format off
 inline constexpr Role
 token_embedding    {"token_embd",               "model.embed_tokens",                         As::embedding},
+position_embedding {"position_embd",            "embeddings.position_embeddings"},
+classifier         {"cls.output",               "score | classifier.out_proj | classifier"},
 output_norm        {"output_norm",              "model.norm"},
 output_head        {"output",                   "lm_head",                                    As::output},
 rope_divisors      {"rope_freqs",               ""},
