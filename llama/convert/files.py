@@ -81,12 +81,15 @@ def read_small_file(path: Path) -> bytes:
     return raw
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> object:
     raw = read_small_file(path)
     try:
-        content = json.loads(raw)
+        return json.loads(raw)
     except (ValueError, RecursionError) as error:
         raise ModelFormatError(f"'{path}' is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json(path), dict):
         raise ModelFormatError(f"'{path}' does not hold a JSON object")
     return content
