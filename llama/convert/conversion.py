@@ -31,6 +31,7 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
     label = repository.label
     # The settings are checked first, so that an unsupported model costs no large download.
     config_path = repository.fetch("config.json")
+    inputs = [repository.fetch(name) for name in repository.settings_files()]
     config = Config(config_path, label)
     header = Header()
     for key, value in config.metadata.items():
@@ -38,7 +39,6 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
     header.set("general.name", repository.name)
     header.set("general.quantization_version", np.uint32(QUANTIZATION_VERSION))
 
-    inputs = [repository.fetch(name) for name in repository.settings_files()]
     for key, value in read_vocabulary(config_path.parent, config.n_vocab).items():
         header.set(key, value)
 
