@@ -45,8 +45,9 @@ ByteBpe::ByteBpe(const gguf::Metadata& metadata, const TokenTable& table, const 
 }
 
 void ByteBpe::encode(std::string_view text, bool, Encoding& out) const {
-    pretokenizer_.for_each_word(
-        text, [&](std::string_view word) { out.add_word(word, text, [&] { encode_word(word, out); }); });
+    out.add_words(
+        text, [&](auto visit) { pretokenizer_.for_each_word(text, visit); },
+        [&](std::string_view word) { encode_word(word, out); });
 }
 
 void ByteBpe::encode_word(std::string_view word, Encoding& out) const {

@@ -30,4 +30,19 @@ size_t find_byte(std::string_view text, size_t at, Test test) {
     return std::min(at, text.size());
 }
 
+// Calls visit(place) wherever the text has a byte. It suits a common byte, whose places it lists without branching.
+template <class Visit>
+void for_each_place(std::string_view text, char byte, Visit visit) {
+    uint8_t places[256];
+    for (size_t block = 0; block < text.size(); block += sizeof places) {
+        const size_t size = std::min(text.size() - block, sizeof places);
+        size_t count = 0;
+        for (size_t at = 0; at < size; ++at) {
+            places[count] = static_cast<uint8_t>(at);
+            count += text[block + at] == byte;
+        }
+        for (size_t i = 0; i < count; ++i) visit(block + places[i]);
+    }
+}
+
 } // namespace llama::text

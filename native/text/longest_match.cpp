@@ -23,11 +23,9 @@ LongestMatch::LongestMatch(const TokenTable& table, Token unknown) : unknown_(un
 }
 
 void LongestMatch::encode(std::string_view text, bool, Encoding& out) const {
-    for (size_t at = 0; at < text.size();) {
-        const std::string_view word = text.substr(at, cuts_.word_end(text, at) - at);
-        out.add_word(word, text, [&] { encode_word(word, out); });
-        at += word.size();
-    }
+    out.add_words(
+        text, [&](auto visit) { cuts_.for_each_word(text, visit); },
+        [&](std::string_view word) { encode_word(word, out); });
 }
 
 void LongestMatch::encode_word(std::string_view word, Encoding& out) const {

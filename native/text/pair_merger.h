@@ -1,7 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <limits>
+#include <utility>
 #include <vector>
 
 #include "text/token_table.h"
@@ -32,32 +35,7 @@ public:
     // `judge` maps a Pair to a Merge.
     template <class Judge>
     void merge(Judge judge) {
-        const auto count = static_cast<uint32_t>(parts_.size());
-        const auto offer = [&](uint32_t begin) {
-            if (begin >= count || parts_[begin].end == count) return;
-            const Part &left = parts_[begin], &right = parts_[left.end];
-            const Merge merge = judge(Pair{left.token, right.token, begin, right.end});
-            if (merge.token == no_token) return;
-            queue_.push_back({merge.cost, begin, right.end, merge.token});
-            std::push_heap(queue_.begin(), queue_.end());
-        };
-
-        for (uint32_t at = 0; at < count; ++at) offer(at);
-        while (!queue_.empty()) {
-            std::pop_heap(queue_.begin(), queue_.end());
-            const Offer best = queue_.back();
-            queue_.pop_back();
-
-            Part& left = parts_[best.begin];
-            const bool outdated = left.end >= count || parts_[left.end].end != best.end;
-            if (outdated) continue;
-            parts_[left.end].end = none;
-            left.token = best.token;
-            left.end = best.end;
-            if (best.end < count) parts_[best.end].previous = best.begin;
-            offer(left.previous);
-            offer(best.begin);
-        }
+        parts_.size() <= max_scanned ? merge_by_scanning(judge) : merge_by_queue(judge);
     }
 
     // Calls visit(token, begin, end) in order.
@@ -68,6 +46,7 @@ public:
 
 private:
     static constexpr uint32_t none = UINT32_MAX;
+    static constexpr size_t max_scanned = 32;
 
     struct Part {
         Token token;
@@ -85,6 +64,75 @@ private:
             return cost != other.cost ? cost > other.cost : begin > other.begin;
         }
     };
+
+    // Takes the next part into the one at `begin`.
+    void join(uint32_t begin, Token token) {
+        Part& left = parts_[begin];
+        const uint32_t end = std::exchange(parts_[left.end].end, none);
+        left = {token, left.previous, end};
+        if (end < parts_.size()) parts_[end].previous = begin;
+    }
+
+    template <class Judge>
+    Merge judge_at(uint32_t begin, Judge judge) const {
+        const Part& left = parts_[begin];
+        if (left.end == parts_.size()) return {};
+        return judge(Pair{left.token, parts_[left.end].token, begin, parts_[left.end].end});
+    }
+
+    // For a word of the usual length, looking at every pair is quicker than keeping them in order.
+    template <class Judge>
+    void merge_by_scanning(Judge judge) {
+        constexpr double never = std::numeric_limits<double>::infinity();
+        const auto count = static_cast<uint32_t>(parts_.size());
+        std::array<double, max_scanned> costs;
+        std::array<Token, max_scanned> tokens;
+        const auto offer = [&](uint32_t begin) {
+            const Merge merge = judge_at(begin, judge);
+            tokens[begin] = merge.token;
+            costs[begin] = merge.token == no_token ? never : merge.cost;
+        };
+
+        for (uint32_t at = 0; at < count; ++at) offer(at);
+        while (true) {
+            uint32_t best = none;
+            double lowest = never;
+            for (uint32_t at = 0; at < count; ++at) {
+                best = costs[at] < lowest ? at : best;
+                lowest = std::min(lowest, costs[at]);
+            }
+            if (best == none) return;
+            costs[parts_[best].end] = never;
+            join(best, tokens[best]);
+            if (best > 0) offer(parts_[best].previous);
+            offer(best);
+        }
+    }
+
+    template <class Judge>
+    void merge_by_queue(Judge judge) {
+        const auto count = static_cast<uint32_t>(parts_.size());
+        const auto offer = [&](uint32_t begin) {
+            const Merge merge = judge_at(begin, judge);
+            if (merge.token == no_token) return;
+            queue_.push_back({merge.cost, begin, parts_[parts_[begin].end].end, merge.token});
+            std::push_heap(queue_.begin(), queue_.end());
+        };
+
+        for (uint32_t at = 0; at < count; ++at) offer(at);
+        while (!queue_.empty()) {
+            std::pop_heap(queue_.begin(), queue_.end());
+            const Offer best = queue_.back();
+            queue_.pop_back();
+
+            const Part& left = parts_[best.begin];
+            const bool outdated = left.end >= count || parts_[left.end].end != best.end;
+            if (outdated) continue;
+            join(best.begin, best.token);
+            if (best.begin > 0) offer(left.previous);
+            offer(best.begin);
+        }
+    }
 
     std::vector<Part> parts_; // each at the index of its first symbol
     std::vector<Offer> queue_;

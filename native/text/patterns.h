@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include "text/find_byte.h"
 #include "text/unicode.h"
 
 namespace llama::text::patterns {
@@ -38,6 +39,13 @@ size_t first_of(std::string_view text, size_t at) {
 template <CharTest Test>
 size_t run(std::string_view text, size_t at) {
     return skip_while(text, at, Test);
+}
+
+// [Classes]+, where they include all letters. Those of ASCII are passed many at a time.
+template <unsigned Classes>
+size_t letter_run(std::string_view text, size_t at) {
+    at = find_byte(text, at, [](auto byte, auto) { return ((byte | 0x20) < 'a') | ((byte | 0x20) > 'z'); });
+    return skip(text, at, Classes);
 }
 
 // [Test]{Least,Most}

@@ -13,7 +13,7 @@ namespace {
 using namespace patterns;
 
 template <Pattern Match>
-Span find(std::string_view text, size_t from) {
+[[gnu::flatten]] Span find(std::string_view text, size_t from) {
     for (size_t at = from; at < text.size(); at += char_at(text, at).size) {
         if (const size_t end = Match(text, at); end != at) return {at, end};
     }
@@ -66,8 +66,8 @@ bool is_ascii_letter(Char c) { return c.code < 0x80 && c.is(letter); }
 // [^\r\n\p{L}\p{P}\p{S}]
 bool may_lead_deepseek3_word(Char c) { return !c.is(letter | punctuation | symbol) && !is_newline(c); }
 
-constexpr Pattern letters = run<is<letter>>;
-constexpr Pattern letters_and_marks = run<is<letter | mark>>;
+constexpr Pattern letters = letter_run<letter>;
+constexpr Pattern letters_and_marks = letter_run<letter | mark>;
 constexpr Pattern signs = led_by<is_blank, run<is_sign>>;
 constexpr Pattern cased_word =
     first_of<led_by<may_lead_word, capitals_then_lower>, led_by<may_lead_word, run<is<upper | either_case>>>>;
@@ -112,6 +112,7 @@ constexpr PreTokenizer pretokenizers[] = {
     {"falcon", {runs<is_any_punctuation>, gpt2_words, digit_triples}},
     {"llama-bpe", {gpt4_words<3>}, {.whole_words = true, .add_bos = true}},
     {"dbrx", {gpt4_words<3>}},
+    {"glm4", {gpt4_words<3>}, {.whole_words = true}},
     {"stablelm2", {gpt4_words<1>}},
     {"qwen2", {gpt4_words<1>}, {.normalizer = "nfc"}},
     {"qwen35", {qwen35_words}, {.normalizer = "nfc"}},

@@ -33,11 +33,15 @@ struct PreTokenizer {
 
     template <class Visit>
     void for_each_word(std::string_view text, Visit&& visit, size_t stage = 0) const {
-        if (stage == rules.size() || !rules[stage]) return visit(text);
+        const bool is_last = stage + 1 == rules.size() || !rules[stage + 1];
+        const auto pass_on = [&](size_t begin, size_t end) {
+            const std::string_view piece(text.data() + begin, end - begin);
+            is_last ? visit(piece) : for_each_word(piece, visit, stage + 1);
+        };
         for (size_t at = 0; at < text.size();) {
             const auto [begin, end] = rules[stage](text, at);
-            if (begin > at) for_each_word(text.substr(at, begin - at), visit, stage + 1);
-            if (end > begin) for_each_word(text.substr(begin, end - begin), visit, stage + 1);
+            if (begin > at) pass_on(at, begin);
+            if (end > begin) pass_on(begin, end);
             at = end;
         }
     }

@@ -29,20 +29,24 @@ void strip_after_markers(TokenTable& table) {
     }
 }
 
+Scheme load_gemma4(const Metadata& metadata, TokenTable& table) {
+    const auto special = read_special_tokens(metadata, {.unknown = table.find("<unk>"), .add_bos = true}, table);
+    const SentencePiece::Options options{special.unknown, false};
+    return {VocabType::bpe, special, Normalizer(metadata, table, ""),
+            std::make_unique<CharacterBpe>(metadata, table, options, MergeTable(metadata, table))};
+}
+
 Scheme load_llama(const Metadata& metadata, TokenTable& table) {
+    // Some files of Gemma 4 name it only here, and have scores that mean nothing.
+    const std::string* name = metadata.text("tokenizer.ggml.pre");
+    if (name && *name == "gemma4") return load_gemma4(metadata, table);
+
     const auto special = read_special_tokens(metadata, {.bos = 1, .eos = 2, .unknown = 0, .add_bos = true}, table);
     const std::string_view family = foreign_family(metadata);
     if (family == "phi3") strip_after_markers(table);
     const SentencePiece::Options options{special.unknown, !family.starts_with("gemma")};
     return {VocabType::sentencepiece, special, Normalizer(metadata, table, ""),
             std::make_unique<CharacterBpe>(metadata, table, options)};
-}
-
-Scheme load_gemma4(const Metadata& metadata, TokenTable& table) {
-    const auto special = read_special_tokens(metadata, {.unknown = table.find("<unk>"), .add_bos = true}, table);
-    const SentencePiece::Options options{special.unknown, false};
-    return {VocabType::bpe, special, Normalizer(metadata, table, ""),
-            std::make_unique<CharacterBpe>(metadata, table, options, MergeTable(metadata, table))};
 }
 
 Scheme load_gpt2(const Metadata& metadata, TokenTable& table) {

@@ -45,15 +45,12 @@ void SentencePiece::encode(std::string_view text, bool starts_prompt, Encoding& 
     const bool unspaced = !text.starts_with(' ') && !text.starts_with(stored_space);
     const bool add_space = prefix_ == Prefix::every || (prefix_ == Prefix::every_unspaced && unspaced) ||
                            (prefix_ == Prefix::first_unspaced && unspaced && starts_prompt);
-    for (size_t at = 0; at < text.size();) {
-        const std::string_view word = text.substr(at, cuts_.word_end(text, at) - at);
-        if (at == 0 && add_space) {
-            encode_word(word, true, out);
-        } else {
-            out.add_word(word, text, [&] { encode_word(word, false, out); });
-        }
-        at += word.size();
-    }
+    const auto cut = [&](auto visit) {
+        cuts_.for_each_word(text, [&](std::string_view word) {
+            add_space&& word.data() == text.data() ? encode_word(word, true, out) : visit(word);
+        });
+    };
+    out.add_words(text, cut, [&](std::string_view word) { encode_word(word, false, out); });
 }
 
 void SentencePiece::encode_word(std::string_view word, bool add_space, Encoding& out) const {

@@ -102,6 +102,7 @@ SpecialTokens read_special_tokens(const gguf::Metadata& metadata, const SpecialT
         if (token != no_token && table.traits(token).kind == TokenKind::control)
             table.traits(token).ends_generation = true;
     }
+    mark_listed(metadata, "tokenizer.ggml.eos_token_ids", &TokenTraits::ends_generation, table);
     mark_listed(metadata, "tokenizer.llama_engine.eog_token_ids", &TokenTraits::ends_generation, table);
     mark_listed(metadata, "tokenizer.llama_engine.lstrip_token_ids", &TokenTraits::strips_left, table);
     mark_listed(metadata, "tokenizer.llama_engine.rstrip_token_ids", &TokenTraits::strips_right, table);

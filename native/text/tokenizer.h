@@ -28,10 +28,10 @@ public:
     std::string spelling;        // of the word in hand, as the vocabulary stores it
     std::vector<size_t> offsets; // of its symbols
 
-    // Appends the tokens of a word in `text`, calling `encode` for them unless they are known from an earlier time.
-    template <class Encode>
-    void add_word(std::string_view word, std::string_view text, Encode encode) {
-        seen_.append(word, text, tokens, encode);
+    // See WordCache::append.
+    template <class Cut, class Encode>
+    void add_words(std::string_view text, Cut cut, Encode encode) {
+        seen_.append(text, tokens, cut, encode);
     }
 
 private:

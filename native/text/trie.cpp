@@ -17,31 +17,37 @@ Trie::Trie(std::vector<Entry> entries) {
     }
 
     // A node is the entries that share its prefix. Sorting them by their next byte gives its children.
-    std::vector<std::span<Entry>> level{entries}, next_level;
-    labels_.push_back(0);
-    for (size_t depth = 0; !level.empty(); ++depth, level.swap(next_level), next_level.clear()) {
-        const auto next_byte = [depth](const Entry& entry) {
+    struct Branch {
+        std::span<Entry> entries;
+        size_t node, depth;
+    };
+    labels_.resize(1);
+    for (std::vector<Branch> pending{{entries, 0, 0}}; !pending.empty();) {
+        Branch rest = pending.back();
+        pending.pop_back();
+        const auto next_byte = [depth = rest.depth](const Entry& entry) {
             return depth < entry.key.size() ? int{static_cast<uint8_t>(entry.key[depth])} : -1;
         };
-        for (std::span<Entry> rest : level) {
-            Node node{static_cast<uint32_t>(labels_.size()), no_token};
-            if (rest.size() > 1) std::ranges::sort(rest, {}, next_byte);
-            while (!rest.empty()) {
-                const int byte = next_byte(rest.front());
-                const auto group = rest.first(std::ranges::upper_bound(rest, byte, {}, next_byte) - rest.begin());
-                rest = rest.subspan(group.size());
-                if (byte < 0) {
-                    node.token = std::ranges::min(group, {}, &Entry::token).token;
-                    continue;
-                }
-                if (depth == 0) by_first_byte_[byte] = static_cast<uint32_t>(labels_.size());
-                labels_.push_back(static_cast<char>(byte));
-                next_level.push_back(group);
+        if (rest.entries.size() > 1) std::ranges::sort(rest.entries, {}, next_byte);
+
+        Node node{.first_child = static_cast<uint32_t>(labels_.size())};
+        while (!rest.entries.empty()) {
+            const int byte = next_byte(rest.entries.front());
+            const std::span group(rest.entries.begin(), std::ranges::upper_bound(rest.entries, byte, {}, next_byte));
+            rest.entries = rest.entries.subspan(group.size());
+            if (byte < 0) {
+                node.token = std::ranges::min(group, {}, &Entry::token).token;
+                continue;
             }
-            nodes_.push_back(node);
+            if (rest.depth == 0) by_first_byte_[byte] = static_cast<uint32_t>(labels_.size());
+            if (node.n_children < n_near_labels) node.near_labels |= static_cast<uint64_t>(byte) << 8 * node.n_children;
+            ++node.n_children;
+            pending.push_back({group, labels_.size(), rest.depth + 1});
+            labels_.push_back(static_cast<char>(byte));
         }
+        nodes_.resize(labels_.size());
+        nodes_[rest.node] = node;
     }
-    nodes_.push_back({static_cast<uint32_t>(labels_.size()), no_token});
 }
 
 } // namespace llama::text

@@ -1,6 +1,7 @@
 #include "text/unigram.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
 #include "text/unicode.h"
@@ -28,12 +29,13 @@ Unigram::Unigram(const gguf::Metadata& metadata, const TokenTable& table, Option
 
 void Unigram::encode_spelling(std::string_view word, Encoding& out) const {
     std::vector<Encoding::Path>& paths = out.paths;
-    paths.assign(word.size() + 1, {});
+    paths.assign(word.size() + 1, {-std::numeric_limits<double>::infinity(), no_token, 0});
+    paths[0].score = 0;
     for (size_t at = 0, size = 0; at < word.size(); at += size) {
         const auto offer = [&](Trie::Match step, double score) {
             Encoding::Path& best = paths[at + step.size];
             score += paths[at].score;
-            if (best.size == 0 || score > best.score) best = {score, step.token, static_cast<uint32_t>(step.size)};
+            if (score > best.score || best.size == 0) best = {score, step.token, static_cast<uint32_t>(step.size)};
         };
         size = char_at(word, at).size;
         bool is_known = false;

@@ -16,12 +16,16 @@ public:
     void forbid_after(char byte) { joins_space_[static_cast<uint8_t>(byte)] = true; }
     void forbid_all() { joins_space_.fill(true); }
 
-    size_t word_end(std::string_view text, size_t begin) const {
-        size_t at = begin;
-        do {
-            at = find_byte(text, at + 1, [](auto byte, auto) { return byte == ' '; });
-        } while (at < text.size() && joins_space_[static_cast<uint8_t>(text[at - 1])]);
-        return at;
+    // The text is not empty.
+    template <class Visit>
+    void for_each_word(std::string_view text, Visit&& visit) const {
+        size_t begin = 0;
+        for_each_place(text, ' ', [&](size_t at) {
+            if (at == 0 || joins_space_[static_cast<uint8_t>(text[at - 1])]) return;
+            visit(std::string_view(&text[begin], at - begin));
+            begin = at;
+        });
+        visit(text.substr(begin));
     }
 
 private:

@@ -1,7 +1,6 @@
 #include "text/wordpiece.h"
 
 #include "base/error.h"
-#include "text/find_byte.h"
 #include "text/unicode.h"
 
 namespace llama::text {
@@ -32,12 +31,9 @@ WordPiece::WordPiece(const gguf::Metadata& metadata, const TokenTable& table, To
 
 void WordPiece::encode(std::string_view text, bool, Encoding& out) const {
     // Plain spaces are the quickest to find, and what lies between two is seldom new.
-    for (size_t at = 0; at < text.size();) {
-        const size_t end = find_byte(text, at, [](auto byte, auto) { return byte == ' '; });
-        const std::string_view words = text.substr(at, end - at);
-        if (!words.empty()) out.add_word(words, text, [&] { encode_words(words, out); });
-        at = end + 1;
-    }
+    out.add_words(
+        text, [&](auto visit) { cuts_.for_each_word(text, visit); },
+        [&](std::string_view words) { encode_words(words, out); });
 }
 
 void WordPiece::encode_words(std::string_view text, Encoding& out) const {

@@ -3,6 +3,7 @@
 #include "gguf/metadata.h"
 #include "text/tokenizer.h"
 #include "text/trie.h"
+#include "text/word_cuts.h"
 
 namespace llama::text {
 
@@ -24,6 +25,7 @@ private:
     Token unknown_;
     int64_t max_word_length_; // in characters
     Trie beginnings_, continuations_;
+    WordCuts cuts_;
 };
 
 } // namespace llama::text

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from capi.binding import c
 from capi.session import load_model
+from text import schemes as s
 from text import vocabularies as v
 
 FAILURE = -(2**31)
@@ -68,6 +69,34 @@ BROKEN_UTF8 = [b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe4\xb8", b
 def test_any_bytes_round_trip(bpe, spm, data):
     assert bpe.detokenize(bpe.tokenize(data)) == data
     assert spm.detokenize(spm.tokenize(data)) == data.replace("▁".encode(), b" ")
+
+
+@pytest.mark.parametrize("scheme", ["qwen2", "gemma4", "rwkv", "wordpiece", "unigram"])
+def test_invalid_bytes_pass_every_normalizer(tmp_path, scheme):
+    vocab = Vocab(v.write_gguf(tmp_path / "vocab.gguf", s.keys_of(scheme, tmp_path)))
+    for broken in BROKEN_UTF8[:-2]:
+        text = b"a" + broken + "\u0301".encode() + broken
+        if scheme == "wordpiece":
+            assert vocab.tokenize(text) == vocab.tokenize(b"a")
+        elif scheme == "unigram":
+            assert vocab.tokenize(b"a" + broken) == [*vocab.tokenize(b"a"), vocab.call("vocab_unk")]
+        else:
+            assert vocab.detokenize(vocab.tokenize(text)) == text
+    vocab.free()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "expected", "size"), [("wordpiece", [3, 2, 3, 4, False], 3), ("unigram", [4, 1, 2, -1, True], 4)]
+)
+def test_what_rerankers_need(tmp_path, scheme, expected, size):
+    vocab = Vocab(v.write_gguf(tmp_path / "vocab.gguf", s.keys_of(scheme, tmp_path)))
+    assert [vocab.call(f"vocab_{role}") for role in ["type", "bos", "sep", "mask", "get_add_sep"]] == expected
+    out = (c_int32 * size)()
+    assert vocab.call("tokenize_pair", None, 0, None, 0, out, None, size) == size
+    assert vocab.call("tokenize_pair", None, 0, None, 0, out, out, size - 1) == -size
+    assert vocab.call("tokenize_pair", b"a", 1, None, 1, out, None, size) == FAILURE
+    assert b"second" in c.last_error()
+    vocab.free()
 
 
 @given(st.lists(st.integers(0, 25), min_size=2, max_size=2).map(sorted))

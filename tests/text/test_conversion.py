@@ -165,6 +165,26 @@ def test_broken_files(tmp_path, files, message):
         read_vocabulary(v.write_files(tmp_path, files), 6)
 
 
+def test_a_multimodal_checkpoint_keeps_its_ids_with_the_text_settings(read):
+    keys = read({"config.json": {"eos_token_id": None, "text_config": {"eos_token_id": [4, 5]}}})
+    assert (keys["tokenizer.ggml.eos_token_id"], keys["tokenizer.llama_engine.eog_token_ids"].tolist()) == (4, [5])
+
+
+OTHER_MODELS = [
+    {},
+    {
+        "model": {"type": "WordPiece", "vocab": {"a": 0, "##b": 1, "U": 2}, "unk_token": "U"},
+        "normalizer": {"type": "BertNormalizer", "lowercase": True},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+    },
+    {
+        "model": {"type": "Unigram", "vocab": [["a", -1.0], ["b", -2], ["U", 0.0]], "unk_id": 2},
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAAA"},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
+    },
+]
+
+
 def places(node):
     for key in node if isinstance(node, dict) else range(len(node)):
         yield node, key
@@ -175,7 +195,8 @@ def places(node):
 @given(st.data())
 def test_any_damage_is_read_or_refused_with_a_typed_error(tmp_path_factory, data):
     settings = {"eos_token": "E", "chat_template": NAMED, "added_tokens_decoder": {"3": v.added("B", 3)}}
-    files = {"tokenizer.json": SPEC | {"post_processor": v.template("B", "$", B=3)}, "tokenizer_config.json": settings}
+    spec = SPEC | {"post_processor": v.template("B", "$", B=3)} | data.draw(st.sampled_from(OTHER_MODELS))
+    files = {"tokenizer.json": spec, "tokenizer_config.json": settings}
     files = copy.deepcopy(files | {"config.json": {"eos_token_id": [4]}})
     parent, key = data.draw(st.sampled_from(list(places(files))))
     parent[key] = data.draw(st.sampled_from([None, True, -1, 2**70, 0.5, "", [], [[]], {}, {"x": {}}]))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from llama.errors import ModelFormatError, UnsupportedModelError
+from text import schemes as s
 from text import vocabularies as v
 
 SMALL = {
@@ -23,23 +24,34 @@ def small(tmp_path):
     return lambda **changes: v.load(tmp_path / "vocab.gguf", v.ggml_keys(**SMALL | changes))
 
 
-@pytest.fixture(scope="module", params=[*v.FAMILIES, "sentencepiece"])
-def model(request, tmp_path_factory):
-    spec = v.byte_level_spec(request.param) if request.param in v.FAMILIES else v.sentencepiece_spec("legacy")
-    return v.load_spec(tmp_path_factory.mktemp("vocab"), spec)
+DISTINCT_FAMILIES = [family for family in v.FAMILIES if family not in ("olmo", "dbrx")]
+LOSSY = ["wordpiece", "unigram"]
 
 
-def test_long_runs_take_linear_time_and_round_trip(model):
-    for unit in ["Z", " ", ".", "中", "1", "\n", "\0", "\u0301", "<|im_"]:
-        text = unit * (131_072 // len(unit)) + "!"
+@pytest.fixture(scope="module", params=[*DISTINCT_FAMILIES, "sentencepiece", "gemma4", "rwkv", *LOSSY])
+def scheme(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(scheme, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vocab")
+    return v.load(folder / "vocab.gguf", s.keys_of(scheme, folder))
+
+
+def test_long_runs_take_linear_time_and_round_trip(scheme, model):
+    for unit in ["Z", " ", ".", "中", "1", "\n", "\0", "\u0301\u0323", "\u0600", "<|im_"]:
+        text = unit * (131_072 // len(unit.encode())) + "!"
         start = time.thread_time()
         ids = model.tokenize(text, parse_special=True)
-        assert time.thread_time() - start < 2, repr(unit)  # Quadratic work would be 10^10 steps.
-        assert model.detokenize(ids) == text
+        assert time.thread_time() - start < 1, repr(unit)  # Quadratic work would be 10^9 steps or more.
+        if scheme in v.NFC_FAMILIES and unit == "\u0301\u0323":
+            text = "".join(sorted(text, reverse=True))
+        assert model.detokenize(ids) == text or scheme in LOSSY
 
 
 def test_empty_text(model):
-    assert model.tokenize("") == []
+    assert model.tokenize("", add_special=False) == []
     assert model.detokenize([]) == ""
 
 
@@ -83,6 +95,46 @@ def test_what_ends_generation(small):
     model = small(tokens=list(kinds), token_type=list(kinds.values()), eos_token_id=3, eot_token_id=4, eom_token_id=5)
     assert [name for i, name in enumerate(kinds) if model.is_eog(i)] == ["eos", "eot", "eom", "<|im_end|>", "<eos>"]
     assert model.detokenize([6, 8]) == "</s>"
+
+
+@pytest.mark.parametrize(
+    ("ends", "others"),
+    [
+        (["<|return|>", "<|call|>", "<|endoftext|>"], ["<|end|>", "<|start|>", "<|channel|>"]),
+        (["<|end|>", "<|endoftext|>"], ["<|user|>"]),
+        (["<eos>", "<end_of_turn>"], ["<start_of_turn>"]),
+        (["<eos>", "<turn|>", "<|tool_response>"], ["<|turn>", "<tool_call|>", "<channel|>"]),
+        (["<|eot|>", "<|end_of_text|>"], ["<|eom|>"]),
+        (["<|eom|>", "<|endoftext|>"], ["<|bom|>"]),
+    ],
+    ids=["gpt-oss", "phi3", "gemma3", "gemma4", "muse-glimmer", "jamba"],
+)
+def test_what_ends_a_familys_turn(small, ends, others):
+    tokens = ["a", "b", "ab", *others, *ends]
+    model = small(tokens=tokens, token_type=[1] * 3 + [3] * len(others + ends))
+    assert [name for i, name in enumerate(tokens) if model.is_eog(i)] == ends
+
+
+def test_a_list_of_eos_ids(small):
+    model = small(eos_token_ids=[1, 3])
+    assert [token for token in range(4) if model.is_eog(token)] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "stated", "ids"),
+    [("phi3", None, [3, 4, 1, 5, 4]), ("phi3", "", [3, 5, 4, 1, 5, 4]), ("llama", None, [3, 5, 4, 1, 5, 4])],
+)
+def test_a_published_phi3_strips_after_its_markers(tmp_path, architecture, stated, ids):
+    tokens = ["<unk>", "<s>", "</s>", "<|user|>", "▁a", "▁"]
+    keys = v.ggml_keys(model="llama", tokens=tokens, token_type=[2, 3, 3, 3, 1, 1])
+    model = v.load(tmp_path / "vocab.gguf", keys | {"tokenizer.llama_engine.normalizer": stated}, architecture)
+    assert model.tokenize("<|user|> a<s> a", add_special=False, parse_special=True) == ids
+
+
+@pytest.mark.parametrize(("architecture", "ids"), [("smollm3", [3]), ("llama", [1, 0])])
+def test_a_published_smollm3_takes_whole_words(tmp_path, architecture, ids):
+    keys = v.ggml_keys(**SMALL | {"pre": "smaug-bpe", "tokens": ["a", "b", "ab", "ba"], "token_type": None})
+    assert v.load(tmp_path / "vocab.gguf", keys, architecture).tokenize("ba") == ids
 
 
 @pytest.mark.parametrize("none", [-1, np.uint32(0xFFFFFFFF)])

@@ -28,6 +28,7 @@ FRAGMENTS = [
 MARKERS = ["<|im_start|>", "<|im_end|>", "<think>"]
 PUBLISHED = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM3-3B",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
     "openai-community/gpt2",
     "FacebookAI/roberta-base",
@@ -47,15 +48,25 @@ texts = st.lists(st.sampled_from(FRAGMENTS + MARKERS) | st.characters(codec="utf
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _HIDDEN = sorted(set(range(256)) - set(_VISIBLE))
 BYTE_SYMBOLS = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(0x100 + i) for i, byte in enumerate(_HIDDEN)}
+SYMBOL_BYTES = {symbol: byte for byte, symbol in BYTE_SYMBOLS.items()}
 
 
 def samples(count, fragments=FRAGMENTS, seed=0):
+    return _samples(count, tuple(fragments), seed)
+
+
+@functools.cache
+def _samples(count, fragments, seed):
     generator = random.Random(seed)
     return ["".join(generator.choices(fragments, k=generator.randrange(1, 30))) for _ in range(count)]
 
 
 def spell(text):
     return "".join(BYTE_SYMBOLS[byte] for byte in text.encode())
+
+
+def unspell(token):
+    return bytes(SYMBOL_BYTES[symbol] for symbol in token)
 
 
 def train(lines, **options):
@@ -123,7 +134,8 @@ def template(*items, **ids):
         for i in items
     ]
     specials = {name: {"id": name, "ids": [token_id], "tokens": [name]} for name, token_id in ids.items()}
-    return {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": specials}
+    pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
+    return {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": specials}
 
 
 FAMILIES = {
@@ -138,7 +150,11 @@ FAMILIES = {
     "llama-bpe": [split(rules.GPT4), byte_level(False)],
     "dbrx": [split(rules.GPT4) | {"behavior": "Removed", "invert": True}, byte_level(False)],
     "qwen2": [split(rules.QWEN2), byte_level(False)],
+    "qwen35": [split(rules.QWEN35), byte_level(False)],
+    "olmo": [byte_level(True)],
     "tekken": [split(rules.TEKKEN), byte_level(False)],
+    "gpt-4o": [split(rules.GPT4O), byte_level(False)],
+    "deepseek-v3": [*map(split, [r"\p{N}{1,3}", rules.DEEPSEEK3_ASIAN, rules.DEEPSEEK3]), byte_level(False)],
     "deepseek-coder": [
         *map(split, ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", rules.DEEPSEEK_ASIAN]),
         digits(True),
@@ -150,6 +166,7 @@ FAMILIES = {
         byte_level(False),
     ],
 }
+NFC_FAMILIES = ("qwen2", "qwen35", "olmo")
 
 
 def _spec(pieces, model_options, **stages):
@@ -168,8 +185,9 @@ def byte_level_spec(family="gpt-2", without=""):
     if family == "deepseek-llm":  # Its training never joins numbers, and llama.cpp counts on that.
         numbers = [spell(character) for character in "".join(FRAGMENTS) if character.isnumeric()]
         pieces = [p for p in pieces if len(p) == 1 or p in numbers or not any(n[0] in p or n[-1] in p for n in numbers)]
-    options = {"ignore_merges": family in ("llama-bpe", "tekken")}
-    return _spec(pieces, options, pre_tokenizer={"type": "Sequence", "pretokenizers": FAMILIES[family]})
+    options = {"ignore_merges": family in ("llama-bpe", "tekken", "gpt-4o")}
+    cuts = {"type": "Sequence", "pretokenizers": FAMILIES[family]}
+    return _spec(pieces, options, pre_tokenizer=cuts, normalizer=rules.NFC if family in NFC_FAMILIES else None)
 
 
 def sentencepiece_spec(scheme):
@@ -183,7 +201,7 @@ def sentencepiece_spec(scheme):
 
 
 def size_of(spec):
-    return len(spec["model"]["vocab"]) + len(spec["added_tokens"])
+    return max([len(spec["model"]["vocab"]), *(token["id"] + 1 for token in spec["added_tokens"])])
 
 
 def reference(spec):
@@ -191,6 +209,11 @@ def reference(spec):
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec | {"padding": None, "truncation": None}))
     compiled = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     return lambda text: list(compiled.encode(text).ids)
+
+
+def assert_agrees(model, encode, *, fragments=FRAGMENTS + MARKERS, count=1000):
+    for text in samples(count, fragments):
+        assert model.tokenize(text, parse_special=True) == encode(text), repr(text)
 
 
 def write_files(folder, files):
@@ -201,8 +224,8 @@ def write_files(folder, files):
     return folder
 
 
-def write_gguf(path, keys):
-    writer = gguf.GGUFWriter(path, "llama")
+def write_gguf(path, keys, architecture="llama"):
+    writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
         if isinstance(value, str):  # add_string leaves an empty one out.
             writer.add_key_value(key, value, gguf.GGUFValueType.STRING)
@@ -219,8 +242,8 @@ def write_gguf(path, keys):
     return path
 
 
-def load(path, keys):
-    return llama.Model(write_gguf(path, keys), vocab_only=True)
+def load(path, keys, architecture="llama"):
+    return llama.Model(write_gguf(path, keys, architecture), vocab_only=True)
 
 
 def convert(folder, spec):
