@@ -147,5 +147,6 @@ def keys_of(scheme, folder):
 
 def as_published(keys):
     """Less what only our converter writes, and what older ones left out."""
-    dropped = ("tokenizer.llama_engine.", "tokenizer.ggml.normalizer.", "tokenizer.ggml.add_sep_token")
+    dropped = ("tokenizer.llama_engine.", "tokenizer.ggml.normalizer.")
+    dropped += ("tokenizer.ggml.add_sep_token",) if keys["tokenizer.ggml.model"] == "t5" else ()
     return {key: value for key, value in keys.items() if not key.startswith(dropped)}

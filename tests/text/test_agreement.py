@@ -118,8 +118,9 @@ def test_published_tokenizers(tmp_path, repository):
     model = llama.Model(path, vocab_only=True)
     fragments = [*s.FRAGMENTS, *(token["content"] for token in spec["added_tokens"][:3]), "\x04"]
     v.assert_agrees(model, encode, fragments=fragments, count=5000)
-    # Surrogates, and the numbers new in Unicode 17, which `tokenizers` knows in Digits but not in its patterns.
+    # Surrogates, and the numbers added after Unicode 16, which `tokenizers` knows in Digits but not in its patterns.
     left_out = {*range(0xD800, 0xE000), *range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)}
+    left_out |= {0x1246F, *range(0x12475, 0x12480), *range(0x12550, 0x12687)}
     # Beside these, the class of a character shows in the ids.
     for start in range(0, 0x32400, 0x100):
         characters = [chr(code) for code in range(start, start + 0x100) if code not in left_out]

@@ -1,12 +1,16 @@
 """llama.cpp on the files that we write, and transformers on the checkpoints that they come from."""
 
+import subprocess
+import sys
 import unicodedata
+from pathlib import Path
 
 import pytest
 
 import llama
 from llama.convert.vocabulary import read_vocabulary
 from llama.model import handle_of
+from peers.tools import peer_python
 from text import schemes as s
 from text import vocabularies as v
 
@@ -100,3 +104,12 @@ def test_published_tokenizers(tmp_path, repository):
     # llama.cpp has its own ways with the control bytes that SmolLM2 lacks.
     fragments = {"bert": BERT_FRAGMENTS, "t5": UNIGRAM_FRAGMENTS}.get(model.metadata["tokenizer.ggml.model"], FRAGMENTS)
     assert_llama_cpp_agrees(path, [fragment for fragment in fragments if fragment != "\x1c"])
+
+
+def test_the_benchmark_compares_ids(tmp_path):
+    path = v.write_gguf(tmp_path / "qwen.gguf", s.keys_of("qwen2", tmp_path))
+    script = Path(__file__).parents[1] / "bench/tokenizing.py"
+    for text, same in [("the é", "yes"), ("the e\u0301", "no")]:
+        (tmp_path / "text").write_text(text * 1000, encoding="utf-8")
+        command = [sys.executable, script, path, "-f", tmp_path / "text", "--peer-python", peer_python("llama_cpp")]
+        assert subprocess.check_output(command, text=True).splitlines()[2].endswith(f"| {same} |")
