@@ -50,16 +50,21 @@ mlp_down           {"blk.#.ffn_down",           "model.layers.#.mlp.down_proj", 
 post_mlp_norm      {"blk.#.post_ffw_norm",      "model.layers.#.post_feedforward_layernorm"},
 
 router             {"blk.#.ffn_gate_inp",       "model.layers.#.block_sparse_moe.router.layer"
-                                                " | model.layers.#.mlp.gate"},
+                                                " | model.layers.#.mlp.gate"
+                                                " | model.layers.#.block_sparse_moe.gate"},
+choice_bias        {"blk.#.exp_probs_b",        "model.layers.#.mlp.gate.e_score_correction"},
 expert_gate        {"blk.#.ffn_gate_exps",      "model.layers.#.block_sparse_moe.input_linear; each; half 0"
                                                 " | model.layers.#.mlp.experts.*.gate_proj"
+                                                " | model.layers.#.block_sparse_moe.experts.*.w1"
                                                 " | model.layers.#.mlp.experts.gate_up_proj; each; half 0", As::gate},
 expert_up          {"blk.#.ffn_up_exps",        "model.layers.#.block_sparse_moe.input_linear; each; half 1"
                                                 " | model.layers.#.mlp.experts.*.up_proj"
+                                                " | model.layers.#.block_sparse_moe.experts.*.w3"
                                                 " | model.layers.#.mlp.experts.gate_up_proj; each; half 1", As::up},
 expert_gate_up     {"blk.#.ffn_gate_up_exps",   "",                                           As::up},
 expert_down        {"blk.#.ffn_down_exps",      "model.layers.#.block_sparse_moe.output_linear"
                                                 " | model.layers.#.mlp.experts.*.down_proj"
+                                                " | model.layers.#.block_sparse_moe.experts.*.w2"
                                                 " | model.layers.#.mlp.experts.down_proj",    As::down},
 shared_gate        {"blk.#.ffn_gate_shexp",     "model.layers.#.mlp.shared_expert.gate_proj", As::gate},
 shared_up          {"blk.#.ffn_up_shexp",       "model.layers.#.mlp.shared_expert.up_proj",   As::up},

@@ -5,16 +5,32 @@
 
 #include "graph/value.h"
 
-namespace llama::op {
+namespace llama {
 
-// experts = the indices of the highest logits, best first, ties to the lower index. shares = their softmax, taken
-// over the chosen alone if `normalize`, or else over all.
+// How a router's logits become scores, and which experts may be chosen.
+struct Routing {
+    bool sigmoid = false; // of each logit, and not the softmax of them all
+    // Only the best few groups of neighbouring experts are open. A group counts as its best expert, or with `sigmoid`
+    // as the sum of its best two.
+    int n_groups = 1;
+    int n_open_groups = 1;
+    float scale = 1; // of the shares
+};
+
+namespace op {
+
+// experts = the indices with the highest score + bias, best first, ties to the lower index. shares = their scores,
+// divided by the sum of those chosen if `normalize`, times the routing's scale and each expert's own.
 struct Route {
     Value logits;
     bool normalize;
     Value experts, shares;
+    Routing routing = {};
+    const Weight* bias = nullptr;
+    const Weight* expert_scales = nullptr;
 
     std::vector<Value> values() const { return {logits, experts, shares}; }
+    std::vector<const Weight*> vectors() const { return {bias, expert_scales}; }
 };
 
 // out = residual + scale * the sum of each expert's result times its share, in the order chosen. The residual may be
@@ -28,4 +44,5 @@ struct MixExperts {
     std::vector<Value> values() const { return {results, shares, residual, out}; }
 };
 
-} // namespace llama::op
+} // namespace op
+} // namespace llama

@@ -35,11 +35,19 @@ Value GatedMlp::apply(const Layer& layer, Value in, Onto onto) const {
     return layer.project(*down, hidden, in.width, onto);
 }
 
-Experts::Choice Experts::route(const Layer& layer, Value in) const {
+Experts::Choice Experts::route(const Layer& layer, Value in, float logit_scale) const {
     const Hyperparameters& sizes = layer.decoder.sizes;
-    const Value logits = layer.project(role::router, in, sizes.n_expert);
+    const Value logits = layer.project(role::router, in, sizes.n_expert, {.scale = logit_scale});
     const Choice choice{layer.graph.new_value(sizes.n_expert_used), layer.graph.new_value(sizes.n_expert_used)};
-    layer.graph.ops.push_back(op::Route{logits, normalize, choice.experts, choice.shares});
+    layer.graph.ops.push_back(op::Route{
+        .logits = logits,
+        .normalize = normalize,
+        .experts = choice.experts,
+        .shares = choice.shares,
+        .routing = routing,
+        .bias = biased ? layer.bias(role::choice_bias, {sizes.n_expert}, Need::optional) : nullptr,
+        .expert_scales = expert_scales ? layer.weight(*expert_scales, {sizes.n_expert}) : nullptr,
+    });
     return choice;
 }
 
@@ -59,8 +67,11 @@ Value Experts::mix(const Layer& layer, Value in, Choice choice, Onto onto) const
     const auto multiply = [&](Value by, op::MatMul::Product product, Activation then = Activation::none) {
         return graph.add_product({.in = by, .products = {product}, .activation = then, .experts = choice.experts});
     };
+    // Only a product can clamp both of its factors.
+    const bool is_fused = activation != Activation::clamped_swiglu &&
+                          (fused ? !layer.has(role::expert_up) : layer.has(role::expert_gate_up));
     const Value hidden =
-        layer.has(role::expert_gate_up)
+        is_fused
             ? gate_halves(graph, multiply(in, {bank(role::expert_gate_up, in.width, 2 * width)}), n_used, activation)
             : multiply(in, {bank(role::expert_up, in.width, width), bank(role::expert_gate, in.width, width)},
                        activation);
@@ -76,6 +87,24 @@ Value Experts::apply(const Layer& layer, Value in, Onto onto) const {
 
     const Value logit = layer.graph.add_product({in, {{{layer.weight(role::shared_router, {in.width})}}}});
     return layer.graph.add_elementwise({logit, Activation::sigmoid, shared.apply(layer, in, {}), onto.scale, routed});
+}
+
+Routing stated_routing(const Decoder& decoder, bool sigmoid_by_default) {
+    const ArchitectureKeys& keys = decoder.keys;
+    const int function = keys.count("expert_gating_func", 0, 2, 0); // unstated, softmax or sigmoid
+    Routing routing{.sigmoid = function == 0 ? sigmoid_by_default : function == 2,
+                    .scale = keys.positive("expert_weights_scale", 1)};
+    const int n_experts = decoder.sizes.n_expert;
+    const int n_groups = keys.count("expert_group_count", 0, Hyperparameters::max_experts, 0);
+    if (n_groups <= 1 || n_experts == 0) return routing;
+
+    routing.n_groups = n_groups;
+    routing.n_open_groups = keys.count("expert_group_used_count", 1, n_groups);
+    if (n_experts % n_groups != 0 || n_experts / n_groups * routing.n_open_groups < decoder.sizes.n_expert_used) {
+        fail(Status::bad_format, decoder.sizes.n_expert_used, " of ", n_experts, " experts cannot be chosen from ",
+             routing.n_open_groups, " of ", n_groups, " equal groups");
+    }
+    return routing;
 }
 
 } // namespace llama

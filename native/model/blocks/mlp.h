@@ -43,12 +43,19 @@ struct Experts {
     bool normalize = true;     // the chosen experts' shares sum to one
     int shared_width = 0;      // of a shared expert, if there is one
     bool shared_gated = false; // by the sigmoid of one more logit
+    Routing routing = {};
+    bool biased = false;                 // the choice, if the file has a bias for it
+    const Role* expert_scales = nullptr; // of the shares
+    bool fused = false;                  // the converter writes gate and up as one bank. A file may have either form
 
     Value apply(const Layer& layer, Value in, Onto onto) const;
 
     // Its stages, for a family that does one of them in its own way.
-    Choice route(const Layer& layer, Value in) const;
+    Choice route(const Layer& layer, Value in, float logit_scale = 1) const;
     Value mix(const Layer& layer, Value in, Choice choice, Onto onto) const;
 };
+
+// By expert_gating_func, the groups' keys and expert_weights_scale.
+Routing stated_routing(const Decoder& decoder, bool sigmoid_by_default = false);
 
 } // namespace llama
