@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from llama._native.gguf import Header, Writer, encode
 from llama.convert.config import Config
 from llama.convert.files import quote, refuse_to_overwrite
+from llama.convert.packed import FP8, MXFP4, join_scales
 from llama.convert.plan import PlannedTensor, plan_tensors
 from llama.convert.progress import byte_progress
 from llama.convert.quants import FILE_TYPES
@@ -44,7 +45,7 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
 
     weights = [repository.fetch(name) for name in repository.weight_files()]
     refuse_to_overwrite(output, inputs + weights, "one of the checkpoint's own files")
-    stored = list_tensors(weights)
+    stored = join_scales(list_tensors(weights))
     weight_type = weight_type or _exact_type(stored.values())
     header.set("general.file_type", np.uint32(FILE_TYPES[weight_type]))
     plan = plan_tensors(stored, config, weight_type, label)
@@ -63,7 +64,8 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
 
 
 def _exact_type(tensors: Iterable[StoredTensor]) -> str:
-    types = {tensor.dtype for tensor in tensors if len(tensor.shape) > 1}
+    """MXFP4 stays as it is. BF16 holds FP8 times its scale far more closely than FP8 held the original."""
+    types = {"BF16" if each.dtype == FP8 else each.dtype for each in tensors if len(each.shape) > 1} - {MXFP4}
     return types.pop() if types in ({"F16"}, {"BF16"}) else "F32"
 
 
@@ -83,6 +85,8 @@ def _encode_in_order(plan: list[PlannedTensor], label: str) -> Generator[NDArray
 
 def _encode(tensor: PlannedTensor, piece: Piece, label: str) -> NDArray[np.uint8]:
     values = piece()
+    if tensor.type == MXFP4:
+        return values.view(np.uint8)
     try:
         return encode(tensor.type, values)
     except ValueError as error:

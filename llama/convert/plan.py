@@ -10,6 +10,7 @@ import numpy as np
 from llama._native.gguf import LayoutTensor, block_size
 from llama.convert.config import Config
 from llama.convert.files import quote, quote_some
+from llama.convert.packed import FP8, MXFP4
 from llama.convert.recipes import Piece, Recipe, split
 from llama.convert.weights import FLOAT_SIZES, StoredTensor
 from llama.errors import ModelFormatError, UnsupportedModelError
@@ -51,15 +52,16 @@ def plan_tensors(stored: dict[str, StoredTensor], config: Config, weight_type: s
         )
 
     plan = [
-        PlannedTensor(role, _type_for(role, weight_type), recipe, [stored[name] for name in names])
+        PlannedTensor(role, _type_for(role, weight_type, sources), recipe, sources)
         for role, recipe, names in chosen
+        for sources in [[stored[name] for name in names]]
     ]
     for tensor in plan:
         for source in tensor.sources:
-            if source.dtype not in FLOAT_SIZES:
+            if source.dtype not in {*FLOAT_SIZES, FP8, MXFP4}:
                 raise UnsupportedModelError(
                     f"the tensor {quote(source.name)} of '{label}' is {source.dtype}; "
-                    f"only {', '.join(FLOAT_SIZES)} can be converted"
+                    f"only {', '.join(FLOAT_SIZES)}, and FP8 or MXFP4 with their scales, can be converted"
                 )
             tensor.recipe.check(tensor.role, source, label)
     return plan
@@ -121,7 +123,9 @@ def _are_equal(first: StoredTensor, second: StoredTensor) -> bool:
     return all(np.array_equal(first.read(*piece), second.read(*piece)) for piece in split(first.count, 1))
 
 
-def _type_for(role: LayoutTensor, weight_type: str) -> str:
+def _type_for(role: LayoutTensor, weight_type: str, sources: list[StoredTensor]) -> str:
+    if any(source.dtype == MXFP4 for source in sources):
+        return MXFP4
     if role.quant_class == "exact":
         return "F32"
     return weight_type if role.shape[0] % block_size(weight_type) == 0 else "F16"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from llama._native.gguf import LayoutTensor
 from llama.convert.files import quote
+from llama.convert.packed import MXFP4, MXFP4_WEIGHTS
 from llama.convert.weights import StoredTensor
 from llama.errors import ModelFormatError
 
@@ -66,7 +67,7 @@ class Recipe:
 
     @property
     def is_local(self) -> bool:
-        return all(name in LOCAL_STEPS for name, _ in self.steps)
+        return not self.each and all(name in LOCAL_STEPS for name, _ in self.steps)
 
     @property
     def only_moves(self) -> bool:
@@ -107,12 +108,14 @@ class Recipe:
 
     def _read_whole(self, role: LayoutTensor, source: StoredTensor, index: int, label: str) -> Values:
         shape = source.shape[self.each :]
-        values = source.read(index * math.prod(shape), math.prod(shape)).reshape(shape)
+        unit = MXFP4_WEIGHTS if source.dtype == MXFP4 else 1  # the weights in an element
+        values = source.read(index * math.prod(shape), math.prod(shape))
         try:
-            values = self.apply(values)
+            values = self.apply(values.reshape(*shape[:-1], -1))
         except (ValueError, IndexError) as error:
             raise _misshapen(source, label, "config.json implies another") from error
-        if _without_ones(values.shape) != _without_ones(self._source_shape(role)[self.each :]):
+        made = (*values.shape[:-1], values.shape[-1] * unit)
+        if _without_ones(made) != _without_ones(self._source_shape(role)[self.each :]):
             raise _misshapen(source, label, "config.json implies another")
         return values.ravel()
 

@@ -33,12 +33,15 @@ class StoredTensor:
     def read(self, start: int, count: int) -> NDArray[np.float32]:
         """Some of the values. They are read, not mapped: the library's numpy side has no BF16, and pages add up."""
         size = FLOAT_SIZES[self.dtype]
+        return decode(self.dtype, self.read_bytes(start * size, count * size).data)
+
+    def read_bytes(self, start: int, count: int) -> NDArray[np.uint8]:
         with accessing(self.path), self.path.open("rb") as file:
-            file.seek(self.offset + start * size)
-            data = file.read(count * size)
-        if len(data) != count * size:
+            file.seek(self.offset + start)
+            data = file.read(count)
+        if len(data) != count:
             raise ModelFormatError(f"'{self.path}' shrank while it was being read")
-        return decode(self.dtype, data)
+        return np.frombuffer(data, np.uint8)
 
 
 def list_tensors(paths: Iterable[Path]) -> dict[str, StoredTensor]:
