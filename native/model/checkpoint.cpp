@@ -73,6 +73,12 @@ float Checkpoint::real(std::string_view name) const {
     reject(name, "a positive number");
 }
 
+float Checkpoint::real(std::string_view name, float fallback) const {
+    const Entry* entry = find(name);
+    const bool is_zero = entry && !entry->is_array && is_number(*entry) && *settings_.real(name) == 0;
+    return !entry || is_zero ? fallback : real(name);
+}
+
 bool Checkpoint::flag(std::string_view name, bool fallback) const {
     const Entry* entry = find(name);
     if (!entry) return fallback;
@@ -118,6 +124,18 @@ std::vector<bool> Checkpoint::layers_of_type(std::string_view type) const {
     for (const std::string& stated : texts("layer_types")) matches.push_back(stated == type);
     if (std::ssize(matches) != count("num_hidden_layers")) reject("layer_types", "as long as there are layers");
     return matches;
+}
+
+std::vector<bool> Checkpoint::sliding_layers(const std::function<bool(int)>& usually) const {
+    if (has("layer_types")) {
+        for (const std::string& type : texts("layer_types")) {
+            if (type != "sliding_attention" && type != "full_attention") refuse(concat("the layer type ", quote(type)));
+        }
+        return layers_of_type("sliding_attention");
+    }
+    std::vector<bool> sliding;
+    for (int i = 0; i < count("num_hidden_layers", 1, Hyperparameters::max_layers); ++i) sliding.push_back(usually(i));
+    return sliding;
 }
 
 void Checkpoint::assume(std::initializer_list<std::pair<std::string_view, double>> defaults) {

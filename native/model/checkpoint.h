@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -24,7 +25,8 @@ public:
 
     bool has(std::string_view name) const; // and it is not null
     int count(std::string_view name, int lowest = 1, int highest = 0x7fffffff) const;
-    float real(std::string_view name) const; // above zero
+    float real(std::string_view name) const;                 // above zero
+    float real(std::string_view name, float fallback) const; // which stands for null and zero too
     bool flag(std::string_view name, bool fallback = false) const;
     std::string text(std::string_view name) const;
     std::vector<int> counts(std::string_view name) const;
@@ -32,6 +34,8 @@ public:
     std::vector<std::string> texts(std::string_view name) const;
     // For each layer, whether `layer_types` calls it this.
     std::vector<bool> layers_of_type(std::string_view type) const;
+    // For each layer, whether it has a window: by `layer_types`, or else as the function says.
+    std::vector<bool> sliding_layers(const std::function<bool(int layer)>& usually) const;
 
     // What transformers takes a setting for where config.json is silent.
     void assume(std::initializer_list<std::pair<std::string_view, double>> defaults);
@@ -49,11 +53,14 @@ public:
     // Llama's defaults, SiLU and biases, and then write_decoder().
     void write_llama();
     // What most families state alike: sizes, heads, RMSNorm's epsilon and RoPE. Each is also a call of its own.
-    void write_decoder();
+    void write_decoder(const std::string& rope_group = "rope", int rope_head_size = 0);
     void write_sizes(); // the vocabulary, the context, the width and the layers
     void write_heads(); // it works out head_dim and num_key_value_heads where they are absent
     // `group` is "rope", or "rope.full_attention" where each type of layer has its own.
-    void write_rope(const std::string& group = "rope");
+    // A `head_size` of 0 stands for head_dim.
+    void write_rope(const std::string& group = "rope", int head_size = 0);
+    void write_local_rope(); // of the windowed layers
+    void write_windows(const std::vector<bool>& sliding);
     void write_experts(); // num_local_experts or its synonyms, and moe_intermediate_size if there is one
 
     void write(std::string_view key, int value);
@@ -100,6 +107,7 @@ private:
     [[noreturn]] void reject(std::string_view name, const std::string& wanted) const;
     void write_llama3_rope(const std::string& group, int dimensions);
     void write_pooling();
+    void write_proportional_rope(const std::string& group, int head_size, int dimensions);
     void write_yarn(const std::string& group);
     void write_long_rope(const std::string& group, int dimensions);
 

@@ -25,13 +25,13 @@ void Checkpoint::write_llama() {
     write_decoder();
 }
 
-void Checkpoint::write_decoder() {
+void Checkpoint::write_decoder(const std::string& rope_group, int rope_head_size) {
     assume({{"rms_norm_eps", 1e-6}});
     write_sizes();
     write("feed_forward_length", count("intermediate_size", 1, Limits::max_width));
     write_heads();
     write("attention.layer_norm_rms_epsilon", real("rms_norm_eps"));
-    write_rope();
+    write_rope(rope_group, rope_head_size);
 }
 
 void Checkpoint::write_sizes() {
@@ -87,7 +87,26 @@ void Checkpoint::write_pooling() {
     }
 }
 
-void Checkpoint::write_rope(const std::string& group) {
+// Other engines read only a period for some families, so that is written where there is one.
+void Checkpoint::write_windows(const std::vector<bool>& sliding) {
+    write("attention.sliding_window", count("sliding_window"));
+    const auto first_full = std::find(sliding.begin(), sliding.end(), false);
+    const int period = first_full == sliding.end() ? 0 : static_cast<int>(first_full - sliding.begin()) + 1;
+    for (int i = 0; period > 0 && i < std::ssize(sliding); ++i) {
+        if (sliding[i] != ((i + 1) % period != 0)) return write("attention.sliding_window_pattern", sliding);
+    }
+    write("attention.sliding_window_pattern", period);
+}
+
+void Checkpoint::write_local_rope() {
+    alias("rope.sliding_attention.rope_theta", "rope_local_base_freq");
+    alias("rope.sliding_attention.rope_type", "rope.sliding_attention.type");
+    assume("rope.sliding_attention.rope_type", "default");
+    if (text("rope.sliding_attention.rope_type") != "default") refuse("RoPE scaling in its windowed layers");
+    write("rope.freq_base_swa", real("rope.sliding_attention.rope_theta", 10000));
+}
+
+void Checkpoint::write_rope(const std::string& group, int head_size) {
     const auto in_group = [&](const char* name) { return concat(group, ".", name); };
     for (const gguf::Entry& entry : settings_.entries()) {
         if (group == "rope" && entry.key.starts_with("rope.") && entry.key.find('.', 5) != std::string::npos) {
@@ -103,7 +122,8 @@ void Checkpoint::write_rope(const std::string& group) {
 
     const float share = has(in_group("partial_rotary_factor")) ? real(in_group("partial_rotary_factor")) : 1;
     if (share > 1) reject(in_group("partial_rotary_factor"), "at most 1");
-    const int dimensions = static_cast<int>(static_cast<float>(count("head_dim", 1, Limits::max_head_size)) * share);
+    if (head_size == 0) head_size = count("head_dim", 1, Limits::max_head_size);
+    const int dimensions = static_cast<int>(static_cast<float>(head_size) * share);
     write("rope.dimension_count", dimensions);
     write("rope.freq_base", real(in_group("rope_theta")));
 
@@ -113,6 +133,8 @@ void Checkpoint::write_rope(const std::string& group) {
         write("rope.scaling.factor", real(in_group("factor")));
     } else if (kind == "llama3") {
         write_llama3_rope(group, dimensions);
+    } else if (kind == "proportional") {
+        write_proportional_rope(group, head_size, dimensions);
     } else if (kind == "longrope" || has(in_group("long_factor"))) {
         write_long_rope(group, dimensions);
     } else if (kind == "yarn") {
@@ -137,6 +159,14 @@ void Checkpoint::write_llama3_rope(const std::string& group, int dimensions) {
     constant(role::rope_divisors, divisors);
 }
 
+// The whole head is paired, and a vast divisor holds the slower pairs still.
+void Checkpoint::write_proportional_rope(const std::string& group, int head_size, int dimensions) {
+    std::vector<float> divisors(head_size / 2, 1e30f);
+    std::fill_n(divisors.begin(), dimensions / 2, real(group + ".factor", 1));
+    write("rope.dimension_count", head_size);
+    constant(role::rope_divisors, divisors);
+}
+
 void Checkpoint::write_yarn(const std::string& group) {
     const auto in_group = [&](const char* name) { return concat(group, ".", name); };
     const int original = count(in_group("original_max_position_embeddings"));
@@ -147,9 +177,15 @@ void Checkpoint::write_yarn(const std::string& group) {
     write("rope.scaling.original_context_length", original);
     if (has(in_group("beta_fast"))) write("rope.scaling.yarn_beta_fast", real(in_group("beta_fast")));
     if (has(in_group("beta_slow"))) write("rope.scaling.yarn_beta_slow", real(in_group("beta_slow")));
+    if (!flag(in_group("truncate"), true)) write("rope.scaling.yarn_truncate", false);
+
+    const auto growth = [&](float rate) { return 1 + 0.1f * rate * std::log(std::max(factor, 1.0f)); };
+    const float rate = real(in_group("mscale"), 0), rate_of_all = real(in_group("mscale_all_dim"), 0);
     if (has(in_group("attention_factor"))) {
-        const float usual = 1 + 0.1f * std::log(std::max(factor, 1.0f));
-        write("rope.scaling.attn_factor", real(in_group("attention_factor")) / usual);
+        write("rope.scaling.attn_factor", real(in_group("attention_factor")) / growth(1));
+    } else if (rate > 0 && rate_of_all > 0) {
+        write("rope.scaling.yarn_log_multiplier", rate_of_all);
+        if (rate != rate_of_all) write("rope.scaling.attn_factor", growth(rate) / growth(rate_of_all));
     }
 }
 

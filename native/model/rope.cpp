@@ -43,6 +43,7 @@ Rope Rope::from_keys(const ArchitectureKeys& keys, int key_size, int n_ctx_train
         rope.yarn = Yarn{
             .fast_turns = keys.positive("rope.scaling.yarn_beta_fast", 32),
             .slow_turns = keys.positive("rope.scaling.yarn_beta_slow", 1),
+            .whole_pairs = keys.flag("rope.scaling.yarn_truncate", true),
             .amplifies = keys.positive("rope.scaling.yarn_log_multiplier", 0) == 0,
         };
     }

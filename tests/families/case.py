@@ -71,6 +71,13 @@ class Case:
         return folder
 
 
+def overlaid(config, change):
+    """A change to a multimodal model is one to its text model."""
+    if "text_config" in config:
+        return config | {"text_config": config["text_config"] | change}
+    return config | change
+
+
 def write_config(folder, config):
     (folder / "config.json").write_text(json.dumps(config))
 

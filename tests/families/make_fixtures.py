@@ -12,14 +12,7 @@ from pathlib import Path
 
 import transformers
 
-from families.case import all_cases, fixture_path, sample, worst_error, write_config
-
-
-def overlaid(config, change):
-    """A change to a multimodal model is one to its text model."""
-    if "text_config" in config:
-        return config | {"text_config": config["text_config"] | change}
-    return config | change
+from families.case import all_cases, fixture_path, overlaid, sample, worst_error, write_config
 
 
 def make_fixture(case, folder):

@@ -2,11 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from families.case import all_cases, read_fixture, worst_error, write_config
 from families.tasks import assert_same_bits
 from llama.convert import convert
+from llama.tools.quantize import quantize
 
 CASES = all_cases()
 
@@ -29,3 +31,15 @@ def test_the_config_that_transformers_saves_means_the_same(name, converted, tmp_
     path = convert(folder, tmp_path / "saved.gguf", "f32", progress=False)
     if path.read_bytes() != original.read_bytes():
         assert_same_bits(CASES[name].task.ours(path), CASES[name].task.ours(original))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mix", "bound"), [("Q8_0", 0.1), ("Q4_K_M", 0.5)])
+@pytest.mark.parametrize("name", CASES)
+def test_a_quantized_file_stays_close_and_keeps_its_bits(name, mix, bound, converted, tmp_path):
+    task, path = CASES[name].task, tmp_path / "quantized.gguf"
+    quantize(converted(name), path, mix, allow_requantize=True, progress=False)
+    outputs, exact = task.ours(path), task.ours(converted(name))
+    # The median, because rounding tips a few choices of experts.
+    assert np.median(np.linalg.norm(outputs - exact, axis=-1) / np.linalg.norm(exact, axis=-1)) < bound
+    task.check_same_bits(path, outputs)

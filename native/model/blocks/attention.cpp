@@ -98,4 +98,16 @@ std::vector<int> sliding_windows(const Decoder& decoder, int period, int default
     return windows;
 }
 
+Rope local_rope(const Decoder& decoder, int key_size) {
+    return {.dimensions = decoder.keys.count("rope.dimension_count_swa", 0, key_size, key_size),
+            .base = decoder.keys.positive("rope.freq_base_swa", 10000),
+            .divided = false};
+}
+
+op::RopeStore::Sharpening stated_sharpening(const Decoder& decoder) {
+    const int usual_period = decoder.sizes.rope.original_length;
+    return {decoder.keys.positive("attention.temperature_scale", 0),
+            decoder.keys.count("attention.temperature_length", 1, Hyperparameters::max_length, usual_period)};
+}
+
 } // namespace llama

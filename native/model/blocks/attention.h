@@ -40,4 +40,14 @@ struct Attention {
 // `period`-th layer sees everything; with a period of 0, none does.
 std::vector<int> sliding_windows(const Decoder& decoder, int period, int default_window = 0);
 
+// The RoPE of the windowed layers, in a family that gives them their own. It is never scaled.
+Rope local_rope(const Decoder& decoder, int key_size);
+
+// By attention.temperature_scale.
+op::RopeStore::Sharpening stated_sharpening(const Decoder& decoder);
+
+// For a family with a norm on both sides of each block.
+inline constexpr Norms around_attention{&role::attention_norm, &role::post_attention_norm},
+    around_mlp{&role::mlp_norm, &role::post_mlp_norm};
+
 } // namespace llama

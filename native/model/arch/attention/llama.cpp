@@ -14,20 +14,26 @@ void build(Decoder& decoder) {
 }
 
 void convert(Checkpoint& checkpoint) {
-    if (checkpoint.text("model_type") == "mistral") {
-        checkpoint.assume({{"max_position_embeddings", 131072},
-                           {"intermediate_size", 14336},
-                           {"num_key_value_heads", 8},
-                           {"sliding_window", 4096}});
+    const std::string type = checkpoint.text("model_type");
+    if (type == "mixtral") {
+        checkpoint.assume(
+            {{"rope_theta", 1e6}, {"rms_norm_eps", 1e-5}, {"num_local_experts", 8}, {"num_experts_per_tok", 2}});
+    } else if (type != "llama") {
+        checkpoint.assume({{"sliding_window", 4096}});
+    }
+    if (type != "llama") {
+        checkpoint.assume(
+            {{"max_position_embeddings", 131072}, {"intermediate_size", 14336}, {"num_key_value_heads", 8}});
     }
     checkpoint.write_llama();
+    if (type == "mixtral") checkpoint.write_experts();
     // A window as long as the context hides nothing.
     if (checkpoint.has("sliding_window") && checkpoint.flag("use_sliding_window", true) &&
         checkpoint.count("sliding_window") < checkpoint.count("max_position_embeddings")) {
-        checkpoint.write("attention.sliding_window", checkpoint.count("sliding_window"));
+        checkpoint.write_windows(checkpoint.sliding_layers([](int) { return true; }));
     }
 }
 
-Family family() { return {{"llama", {"llama", "mistral"}, build, convert}}; }
+Family family() { return {{"llama", {"llama", "mistral", "ministral", "mixtral"}, build, convert}}; }
 
 } // namespace llama::family_llama
