@@ -63,7 +63,7 @@ def plan_tensors(stored: dict[str, StoredTensor], config: Config, weight_type: s
                     f"the tensor {quote(source.name)} of '{label}' is {source.dtype}; "
                     f"only {', '.join(FLOAT_SIZES)}, and FP8 or MXFP4 with their scales, can be converted"
                 )
-            tensor.recipe.check(tensor.role, source, label)
+        tensor.recipe.check(tensor.role, tensor.sources, label)
     return plan
 
 

@@ -50,18 +50,21 @@ class Recipe:
     stem: str  # empty for a tensor that is computed
     each: bool
     steps: tuple[tuple[str, tuple[float, ...]], ...]
+    parts: int = 0  # if a '*' counts through stretches of a matrix's rows, and not through experts
 
     @classmethod
     def parse(cls, text: str) -> Self:
         stem, *steps = (part.strip() for part in text.split(";"))
         calls = [step.split() for step in steps if step != "each"]
-        return cls(stem, "each" in steps, tuple((name, tuple(map(_number, words))) for name, *words in calls))
+        parts = int(calls.pop(0)[1]) if calls and calls[0][0] == "parts" else 0
+        return cls(stem, "each" in steps, tuple((name, tuple(map(_number, words))) for name, *words in calls), parts)
 
     def source_names(self, role: LayoutTensor, present: Callable[[str], bool]) -> list[str]:
         """The checkpoint's tensors that it needs, in the spelling that is present, or else the usual one."""
         if not self.stem:
             return []
-        stems = [self.stem.replace("*", str(i)) for i in range(role.shape[-1] if "*" in self.stem else 1)]
+        count = (self.parts or role.shape[-1]) if "*" in self.stem else 1
+        stems = [self.stem.replace("*", str(i)) for i in range(count)]
         usual, bare = (".bias", "_bias") if role.name.endswith(".bias") else (".weight", "")
         return [stem + (bare if present(stem + bare) else usual) for stem in stems]
 
@@ -74,12 +77,16 @@ class Recipe:
         """Whether it changes no value."""
         return all(name not in ("add", "multiply", "exp") for name, _ in self.steps)
 
-    def check(self, role: LayoutTensor, source: StoredTensor, label: str) -> None:
+    def check(self, role: LayoutTensor, sources: Sequence[StoredTensor], label: str) -> None:
         """Finds a wrong shape before anything is written, as far as that takes no arithmetic."""
-        if self.is_local and _without_ones(source.shape) != _without_ones(shape := self._source_shape(role)):
-            raise _misshapen(source, label, f"config.json implies {list(shape)}")
-        if self.each and source.shape[:1] != role.shape[-1:]:
-            raise _misshapen(source, label, f"config.json implies {role.shape[-1]} experts")
+        for source in sources:
+            shape = (*source.shape[:1], role.shape[0]) if self.parts else self._source_shape(role)
+            if self.is_local and _without_ones(source.shape) != _without_ones(shape):
+                raise _misshapen(source, label, f"config.json implies {list(shape)}")
+            if self.each and source.shape[:1] != role.shape[-1:]:
+                raise _misshapen(source, label, f"config.json implies {role.shape[-1]} experts")
+        if self.parts and (rows := sum(source.count for source in sources) // role.shape[0]) != role.shape[1]:
+            raise _misshapen(sources[-1], label, f"its parts then have {rows} rows, and not {role.shape[1]}")
 
     def pieces(self, role: LayoutTensor, sources: Sequence[StoredTensor], label: str) -> Iterator[Piece]:
         """Calls that give the values, in order and in whole rows. They may run on any thread."""

@@ -43,6 +43,12 @@ const Entry* Checkpoint::find(std::string_view name) const {
 
 bool Checkpoint::has(std::string_view name) const { return find(name); }
 
+bool Checkpoint::is_list(std::string_view name) const { return has(name) && find(name)->is_array; }
+
+bool Checkpoint::says(std::string_view name, std::string_view text) const {
+    return has(name) && !is_list(name) && find(name)->type == ValueType::string && find(name)->strings.front() == text;
+}
+
 void Checkpoint::reject(std::string_view name, const std::string& wanted) const {
     const Entry* entry = find(name);
     const std::string found = !settings_.find(name) ? "missing"
@@ -189,6 +195,10 @@ void Checkpoint::write(std::string_view key, const std::vector<int>& values) {
 void Checkpoint::write(std::string_view key, const std::vector<bool>& values) {
     const std::vector<uint8_t> bytes(values.begin(), values.end());
     metadata_.set(list_entry(concat(architecture, ".", key), ValueType::boolean, bytes));
+}
+
+void Checkpoint::write(std::string_view key, const std::vector<uint64_t>& values) {
+    metadata_.set(list_entry(concat(architecture, ".", key), ValueType::u64, values));
 }
 
 void Checkpoint::then(std::initializer_list<Role> roles, std::string_view step) {

@@ -24,6 +24,8 @@ public:
     // ---- Reading config.json. A setting that is absent, null or of the wrong kind is an error that names it ----
 
     bool has(std::string_view name) const; // and it is not null
+    bool is_list(std::string_view name) const;
+    bool says(std::string_view name, std::string_view text) const;
     int count(std::string_view name, int lowest = 1, int highest = 0x7fffffff) const;
     float real(std::string_view name) const;                 // above zero
     float real(std::string_view name, float fallback) const; // which stands for null and zero too
@@ -69,6 +71,7 @@ public:
     void write(std::string_view key, const char* value);
     void write(std::string_view key, const std::vector<int>& values);
     void write(std::string_view key, const std::vector<bool>& values);
+    void write(std::string_view key, const std::vector<uint64_t>& values);
 
     void write_token_types(int count); // the rows of a table of segments, which GGUF counts among the tokenizer's keys
     // Whether it was saved with a head for sequence classification, as rerankers are.
