@@ -44,6 +44,8 @@ ContextOptions context_options(const llama_context_params& params) {
         .n_threads_batch = params.n_threads_batch,
         .key_type = static_cast<Type>(params.type_k),
         .value_type = static_cast<Type>(params.type_v),
+        .n_checkpoints = params.n_checkpoints,
+        .whole_windows = params.swa_full,
         .rope = rope_overrides(params),
         .pooling = pooling < 0 ? std::nullopt : std::optional(static_cast<Pooling>(pooling)),
     };
@@ -62,8 +64,9 @@ int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)
     switch (guard_status([&] {
         Context& context = idle(ctx);
         const Decoding running(ctx->memory);
-        (context.*
-         stage)({batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits});
+        Batch given{batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits};
+        given.has_axes = context.has_axes() && batch.embd && batch.pos;
+        (context.*stage)(given);
     })) {
     case LLAMA_STATUS_OK: return 0;
     case LLAMA_STATUS_CONTEXT_FULL: return 1;
@@ -97,6 +100,7 @@ llama_context_params llama_context_default_params(void) {
     params.n_batch = 2048;
     params.n_ubatch = ContextOptions{}.n_ubatch;
     params.n_seq_max = 1;
+    params.n_checkpoints = MemoryOptions{}.n_checkpoints;
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_AUTO;
     params.offload_kqv = params.op_offload = true;
     params.type_k = params.type_v = LLAMA_TYPE_F16;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "capi/model_handle.h"
 #include "runtime/context.h"
@@ -28,6 +29,7 @@ struct llama_context : llama::capi::Handle<llama_context> {
     llama::Context context;
     mutable llama_memory_i memory;
     const llama_context_params params;
+    std::optional<uint32_t> model_digest; // once a state has needed it
 };
 
 namespace llama::capi {

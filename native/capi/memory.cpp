@@ -14,18 +14,18 @@ Memory& cache_with(llama_memory_t mem, llama_seq_id seq) {
 }
 
 // Also from within an abort callback.
-const Memory& cache_to_read(llama_memory_t mem, llama_seq_id seq) {
+const Sequence& sequence_to_read(llama_memory_t mem, llama_seq_id seq) {
     check_sequence_id(seq, live(mem).cache.n_sequences());
-    return mem->cache;
+    return mem->cache[seq];
 }
 
-struct Slots {
-    int begin, end;
-};
+Run::Slots slots_in_range(const Sequence& sequence, llama_pos p0, llama_pos p1) {
+    return {sequence.slot_at(p0), p1 < 0 ? sequence.length() : sequence.slot_at(p1)};
+}
 
-Slots slots_in_range(const Memory& cache, int seq, llama_pos p0, llama_pos p1) {
-    const auto slot = [&](llama_pos p) { return std::clamp(p - cache.first_position(seq), 0, cache.length(seq)); };
-    return {p0 < 0 ? 0 : slot(p0), p1 < 0 ? cache.length(seq) : slot(p1)};
+void shift(Memory& cache, int seq, llama_pos p0, llama_pos p1, const std::function<int64_t(int32_t)>& new_position) {
+    const auto [begin, end] = slots_in_range(cache[seq], p0, p1);
+    if (begin < end) cache.shift(seq, begin, end, new_position);
 }
 
 } // namespace
@@ -44,13 +44,12 @@ bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, 
         Memory& cache = cache_with(mem, first);
         const int last = seq_id < 0 ? cache.n_sequences() - 1 : seq_id;
         for (int seq = first; seq <= last; ++seq) {
-            const auto [begin, end] = slots_in_range(cache, seq, p0, p1);
-            if (begin >= end || end == cache.length(seq)) continue;
-            fail(Status::unsupported, "only the end of a sequence can be removed, and sequence ", seq,
-                 " goes on after position ", p1 - 1);
+            const auto [begin, end] = slots_in_range(cache[seq], p0, p1);
+            if (end == cache[seq].length()) cache.require_reachable(seq, begin);
         }
         for (int seq = first; seq <= last; ++seq) {
-            if (const auto [begin, end] = slots_in_range(cache, seq, p0, p1); begin < end) cache.truncate(seq, begin);
+            const auto [begin, end] = slots_in_range(cache[seq], p0, p1);
+            cache.remove(seq, begin, end);
         }
         return true;
     });
@@ -62,16 +61,11 @@ void llama_memory_seq_cp(llama_memory_t mem, llama_seq_id seq_id_src, llama_seq_
         Memory& cache = cache_with(mem, seq_id_src);
         check_sequence_id(seq_id_dst, cache.n_sequences());
         if (seq_id_src == seq_id_dst) return;
-        const auto [begin, end] = slots_in_range(cache, seq_id_src, p0, p1);
-        const int shared = cache.n_shared(seq_id_src, seq_id_dst);
+        const Sequence &source = cache[seq_id_src], &target = cache[seq_id_dst];
+        const auto [begin, end] = slots_in_range(source, p0, p1);
         const bool whole = p0 <= 0 && p1 < 0;
-        if (!whole && (begin >= end || end <= shared)) return;
-        if (begin > shared) {
-            fail(Status::unsupported,
-                 "a sequence can be copied only from its start, or from within what the two share, not from position ",
-                 p0);
-        }
-        cache.copy(seq_id_src, seq_id_dst, end);
+        if (!whole && (begin >= end || end <= source.n_shared(target))) return;
+        cache.copy(seq_id_src, begin, end, seq_id_dst, target.slot_at(p0));
     });
 }
 
@@ -79,23 +73,55 @@ void llama_memory_seq_keep(llama_memory_t mem, llama_seq_id seq_id) {
     guard_void([&] {
         Memory& cache = cache_with(mem, seq_id);
         for (int seq = 0; seq < cache.n_sequences(); ++seq) {
-            if (seq != seq_id) cache.truncate(seq, 0);
+            if (seq != seq_id) cache.replace(seq, {});
         }
     });
 }
 
+void llama_memory_seq_add(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1, llama_pos delta) {
+    guard_void([&] {
+        Memory& cache = cache_with(mem, seq_id);
+        if (delta != 0) shift(cache, seq_id, p0, p1, [&](int64_t position) { return position + delta; });
+    });
+}
+
+void llama_memory_seq_div(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1, int d) {
+    guard_void([&] {
+        Memory& cache = cache_with(mem, seq_id);
+        if (d < 1) fail(Status::invalid_argument, "positions cannot be divided by ", d);
+        if (d > 1) shift(cache, seq_id, p0, p1, [&](int64_t position) { return position / d; });
+    });
+}
+
+bool llama_memory_can_shift(llama_memory_t mem) {
+    return guard(false, [&] { return live(mem).cache.can_shift(); });
+}
+
 llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id) {
     return guard(-1, [&] {
-        const Memory& cache = cache_to_read(mem, seq_id);
-        return cache.length(seq_id) > 0 ? cache.first_position(seq_id) : -1;
+        const Sequence& sequence = sequence_to_read(mem, seq_id);
+        if (sequence.length() == 0) return -1;
+        const int last = sequence.length() - 1;
+        return sequence.cells[mem->cache.is_recurrent() ? last : std::min(sequence.recent.first_held, last)].position;
     });
 }
 
 llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id) {
-    return guard(-1, [&] { return cache_to_read(mem, seq_id).next_position(seq_id) - 1; });
+    return guard(-1, [&] { return sequence_to_read(mem, seq_id).next_position() - 1; });
 }
 
-bool llama_memory_can_shift(llama_memory_t mem) {
-    guard_status([&] { live(mem); });
-    return false;
+llama_status llama_memory_seq_checkpoint(llama_memory_t mem, llama_seq_id seq_id) {
+    return guard_status([&] { cache_with(mem, seq_id).checkpoint(seq_id); });
+}
+
+llama_pos llama_memory_seq_rewind(llama_memory_t mem, llama_seq_id seq_id, llama_pos p) {
+    return guard(-1, [&] {
+        Memory& cache = cache_with(mem, seq_id);
+        const Sequence& sequence = cache[seq_id];
+        const int length = cache.reachable(seq_id, sequence.slot_at(p));
+        if (length == sequence.length()) return sequence.next_position();
+        const llama_pos earliest = sequence.cells[length].position;
+        cache.remove(seq_id, length, sequence.length());
+        return earliest;
+    });
 }

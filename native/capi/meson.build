@@ -14,6 +14,7 @@ capi_sources += files(
   'sampler.cpp',
   'sampler_handle.cpp',
   'split.cpp',
+  'state.cpp',
   'type.cpp',
   'vocab.cpp',
 )

@@ -1,114 +1,92 @@
 #include "memory/memory.h"
 
-#include "base/arithmetic.h"
-#include "base/error.h"
 #include <algorithm>
-#include <ranges>
 
 namespace llama {
 
-Memory::Memory(PageStore& store, const MemoryLayout& layout, int n_sequences) : store_(store), sequences_(n_sequences) {
-    for (const Pool pool : all_pools) {
-        if (layout.uses(pool)) pools_[pool] = {store, pool};
-    }
+Memory::Memory(PageStore& store, const Graph& graph, const MemoryOptions& options)
+    : store_(store), window_(graph.memory.longest_window()),
+      slides_(graph.memory.uses(Pool::window) && !options.whole_windows), can_shift_(graph.max_positions == 0),
+      n_checkpoints_(options.n_checkpoints), rotation_(graph), sequences_(options.n_sequences) {
+    for (const Pool pool : all_pools) pools_[pool] = {store, pool, graph.memory.slot_bytes(pool)};
 }
 
-ByPool<std::span<const PageId>> Memory::pages(int seq) const {
-    ByPool<std::span<const PageId>> spans;
-    for (const Pool pool : all_pools) spans[pool] = sequences_[seq].pages[pool];
-    return spans;
-}
-
-int Memory::n_shared(int a, int b) const {
-    const auto slots = std::views::iota(0, std::min(length(a), length(b)));
-    const auto is_shared = [&](int slot) { return sequences_[a].serials[slot] == sequences_[b].serials[slot]; };
-    return static_cast<int>(std::ranges::partition_point(slots, is_shared) - slots.begin());
+bool Memory::same(int a, int b) const {
+    const Sequence &first = sequences_[a], &second = sequences_[b];
+    return first.length() == second.length() && first.n_shared(second) == first.length() &&
+           (second.n_encoded == 0 || first.encoded == second.encoded);
 }
 
 // In dictionary order, each sequence adds what it does not share with the one before.
-int64_t Memory::n_held() const {
+int64_t Memory::n_held(int except) const {
     order_.clear();
     for (int seq = 0; seq < n_sequences(); ++seq) {
-        if (length(seq) > 0) order_.push_back(seq);
+        if (seq != except && sequences_[seq].length() > 0) order_.push_back(&sequences_[seq]);
     }
-    std::ranges::sort(order_, [this](int a, int b) {
-        const int slot = n_shared(a, b);
-        if (slot == length(a) || slot == length(b)) return length(a) < length(b);
-        return sequences_[a].serials[slot] < sequences_[b].serials[slot];
+    std::ranges::sort(order_, [](const Sequence* a, const Sequence* b) {
+        const int slot = a->n_shared(*b);
+        if (slot == a->length() || slot == b->length()) return a->length() < b->length();
+        return a->cells[slot].serial < b->cells[slot].serial;
     });
     int64_t held = 0;
-    for (size_t i = 0; i < order_.size(); ++i)
-        held += length(order_[i]) - (i > 0 ? n_shared(order_[i - 1], order_[i]) : 0);
+    for (size_t i = 0; i < order_.size(); ++i) {
+        held += order_[i]->length() - (i > 0 ? order_[i]->n_shared(*order_[i - 1]) : 0);
+    }
     return held;
 }
 
-void Memory::append(int seq, int32_t position) {
+void Memory::reserve(int seq, const Run& run) {
     Sequence& sequence = sequences_[seq];
-    make_room(sequence.serials, round_up(length(seq) + 1, page_slots));
-    for (const Pool pool : {Pool::full, Pool::window, Pool::state}) {
-        if (!pools_[pool]) continue;
-        std::vector<PageId>& pages = sequence.pages[pool];
-        if (std::ssize(pages) > (pool == Pool::state ? 0 : length(seq) / page_slots)) {
-            pools_[pool].make_private(pages.back());
-            continue;
-        }
-        make_room(pages, pages.size() + 1);
-        pages.push_back(pools_[pool].take());
-        if (pool == Pool::state) store_.zero_page(pool, pages.back());
-    }
-    if (sequence.serials.empty()) sequence.first_position = position;
-    sequence.serials.push_back(next_serial_++);
+    Recent& recent = sequence.recent;
+    const int end = run.first_slot + run.n_rows;
+    slide_window(recent, sequence.length());
+    make_room(sequence.cells, end);
+    sequence.full.claim(pools_[Pool::full], run.first_slot, end);
+    recent.window.claim(pools_[Pool::window], run.first_slot, end);
+    recent.state.claim(pools_[Pool::state], 0, 1);
+    if (is_recurrent() && run.first_slot == 0) store_.zero_page(Pool::state, recent.state.ids().front());
 }
 
-void Memory::truncate(int seq, int length) {
-    Sequence& sequence = sequences_[seq];
-    if (length > this->length(seq)) return;
-    if (is_recurrent() && length > 0 && length < this->length(seq)) {
-        fail(Status::unsupported, "the recurrent state of sequence ", seq, " cannot step back");
-    }
-    sequence.serials.resize(length);
-    if (length == 0) sequence.first_position = 0;
-    for (const Pool pool : {Pool::full, Pool::window, Pool::state})
-        keep_pages(sequence, pool, divide_up(length, page_slots));
+void Memory::show_pages(int seq, Run& run) const {
+    const Sequence& sequence = sequences_[seq];
+    run.pages[Pool::full] = sequence.full.ids();
+    run.pages[Pool::window] = sequence.recent.window.ids();
+    run.pages[Pool::state] = sequence.recent.state.ids();
+    run.pages[Pool::encoded] = sequence.encoded.ids();
+    run.n_encoded = sequence.n_encoded;
+    run.first_seen = sequence.recent.first_seen;
+}
+
+void Memory::commit(int seq, std::span<const int32_t> positions) noexcept {
+    for (const int32_t position : positions) sequences_[seq].cells.push_back({new_serial(), position});
 }
 
 void Memory::reserve_encoded(int seq, int length) {
     Sequence& sequence = sequences_[seq];
-    std::vector<PageId>& pages = sequence.pages[Pool::encoded];
     sequence.n_encoded = 0;
-    keep_pages(sequence, Pool::encoded, 0);
-    make_room(pages, divide_up(length, page_slots));
-    while (std::ssize(pages) * page_slots < length) pages.push_back(pools_[Pool::encoded].take());
+    sequence.encoded.keep(0, 0);
+    sequence.encoded.claim(pools_[Pool::encoded], 0, length);
     sequence.n_encoded = length;
 }
 
-void Memory::copy(int from, int to, int length) {
-    if (is_recurrent() && length > 0 && length < this->length(from)) {
-        fail(Status::unsupported, "only the whole recurrent state of sequence ", from, " can be copied");
-    }
-    Sequence twin = sequences_[from];
-    for (const Pool pool : all_pools) {
-        for (const PageId id : twin.pages[pool]) pools_[pool].share(id);
-        keep_pages(sequences_[to], pool, 0);
-    }
-    sequences_[to] = std::move(twin);
-    truncate(to, length);
-}
+void Memory::replace(int seq, Sequence sequence) noexcept { thin_checkpoints(sequences_[seq] = std::move(sequence)); }
 
 void Memory::clear(bool release) {
-    for (int seq = 0; seq < n_sequences(); ++seq) {
-        truncate(seq, 0);
-        reserve_encoded(seq, 0);
-    }
+    for (Sequence& sequence : sequences_) sequence = {};
     if (!release) return;
     for (PagePool& pool : pools_) pool.forget();
     store_.release_pages();
 }
 
-void Memory::keep_pages(Sequence& sequence, Pool pool, int count) {
-    for (std::vector<PageId>& pages = sequence.pages[pool]; std::ssize(pages) > count; pages.pop_back()) {
-        pools_[pool].drop(pages.back());
-    }
+// The first slot of the window that the token after `length` others sees.
+int Memory::first_needed(const Recent& recent, int length) const {
+    return std::max(length - std::max(window_ - 1, 0), recent.first_seen);
+}
+
+// A page's worth more than the window stays, so that a few tokens can always be taken back.
+void Memory::slide_window(Recent& recent, int length) const noexcept {
+    const int first = (first_needed(recent, length) / page_slots - 1) * page_slots;
+    if (slides_ && first > recent.first_held) recent.window.keep(recent.first_held = first, length);
 }
 
 } // namespace llama

@@ -13,14 +13,20 @@ void check_sequence_id(int32_t seq, int n_sequences) {
     }
 }
 
+BatchChecker::BatchChecker(const Memory& memory, const Graph& graph, int n_vocab, int n_ctx)
+    : memory_(memory), graph_(graph), n_vocab_(n_vocab), n_ctx_(n_ctx),
+      has_axes_(std::ranges::any_of(graph.ops, [](const Op& op) {
+          const auto* angles = std::get_if<op::RopeAngles>(&op);
+          return angles && !angles->axes.empty();
+      })) {}
+
 std::span<const int32_t> BatchChecker::check(const Batch& batch, Stage stage) {
     if (batch.n_tokens <= 0) fail(Status::invalid_argument, "the batch has no tokens");
     if (!batch.tokens == !batch.vectors) fail(Status::invalid_argument, "a batch takes either tokens or embeddings");
 
     progress_.clear();
     for (int seq = 0; seq < memory_.n_sequences(); ++seq) {
-        progress_.push_back(stage == Stage::encoder ? Progress{0, 0, -1}
-                                                    : Progress{memory_.length(seq), memory_.next_position(seq), -1});
+        progress_.push_back({.next_position = stage == Stage::encoder ? 0 : memory_[seq].next_position()});
     }
     positions_.clear();
     for (int i = 0; i < batch.n_tokens; ++i) {
@@ -57,7 +63,7 @@ void BatchChecker::check_token(const Batch& batch, int i) const {
 void BatchChecker::check_stage(const Batch& batch, int i, Stage stage) const {
     const int32_t seq = batch.sequences(i).front();
     if (stage == Stage::decoder) {
-        if (graph_.n_encoder_ops == 0 || memory_.n_encoded(seq) > 0) return;
+        if (graph_.n_encoder_ops == 0 || memory_[seq].n_encoded > 0) return;
         fail(Status::invalid_argument, "sequence ", seq, " has no input for this model's decoder: encode one first");
     }
     if (batch.sequences(i).size() > 1 || (progress_[seq].last_token >= 0 && progress_[seq].last_token != i - 1)) {
@@ -75,7 +81,10 @@ int32_t BatchChecker::advance(const Batch& batch, int i) {
     if (position < 0 || position >= std::numeric_limits<int32_t>::max()) {
         fail(Status::invalid_argument, "token ", i, " has the impossible position ", position);
     }
-    if (before.length > 0 && position != before.next_position) {
+    // The patches of an image share a position on the first axis, and the text after it skips past their other axes.
+    const bool follows =
+        has_axes_ ? position >= before.next_position - batch.has_axes : position == before.next_position;
+    if (before.next_position > 0 && !follows) {
         fail(Status::invalid_argument, "token ", i, " has position ", position, ", but sequence ", first,
              " continues at ", before.next_position);
     }
@@ -87,7 +96,7 @@ int32_t BatchChecker::advance(const Batch& batch, int i) {
         fail(Status::invalid_argument, "token ", i, " is in sequences ", first, " and ", other,
              ", which are not copies of each other");
     }
-    for (const int32_t seq : sequences) progress_[seq] = {before.length + 1, position + 1, i};
+    for (const int32_t seq : sequences) progress_[seq] = {position + 1, before.n_added + 1, i};
     return static_cast<int32_t>(position);
 }
 

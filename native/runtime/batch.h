@@ -17,6 +17,7 @@ struct Batch {
     const int32_t* n_sequences = nullptr;
     const int32_t* const* sequence_ids = nullptr;
     const int8_t* wanted = nullptr;
+    bool has_axes = false; // `positions` has n_tokens for each axis of a multi-section RoPE
 
     std::span<const int32_t> sequences(int i) const {
         static constexpr int32_t first_sequence[] = {0};
@@ -32,18 +33,22 @@ void check_sequence_id(int32_t seq, int n_sequences);
 // Finds whatever is wrong with a batch before any of it runs.
 class BatchChecker {
 public:
-    BatchChecker(const Memory& memory, const Graph& graph, int n_vocab, int n_ctx)
-        : memory_(memory), graph_(graph), n_vocab_(n_vocab), n_ctx_(n_ctx) {}
+    BatchChecker(const Memory& memory, const Graph& graph, int n_vocab, int n_ctx);
+
+    // Whether the model's RoPE has sections, so that a token has a position on each of several axes.
+    bool has_axes() const { return has_axes_; }
 
     // Returns each token's position, until the next call.
     std::span<const int32_t> check(const Batch& batch, Stage stage);
+    // How many tokens that batch gives a sequence.
+    int n_added(int seq) const { return progress_[seq].n_added; }
 
 private:
     // A sequence as it will be after the tokens seen so far.
     struct Progress {
-        int64_t length;
-        int64_t next_position;
-        int last_token; // in the batch, or -1
+        int64_t next_position = 0; // 0: it is empty, and may start anywhere
+        int n_added = 0;
+        int last_token = -1; // in the batch
     };
 
     void check_token(const Batch& batch, int i) const;
@@ -54,6 +59,7 @@ private:
     const Graph& graph_;
     int n_vocab_;
     int n_ctx_;
+    bool has_axes_;
     std::vector<Progress> progress_;
     std::vector<int32_t> positions_;
 };

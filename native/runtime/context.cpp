@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -22,10 +23,8 @@ Context::Context(const Model& model, const ContextOptions& options)
       graph_(with_kv_types(model.graph(sizes_, options.layers.value_or(LayerRange{0, sizes_.n_layer})), options)),
       pages_(model.residence().make_pages(graph_.memory)),
       executor_(model.residence().compile(graph_, *pages_, n_ubatch_)), executor_rows_(n_ubatch_),
-      memory_(*pages_, graph_.memory,
-              std::max(checked_count("n_seq_max", options.n_sequences, ContextOptions::max_sequences),
-                       options.spare_sequences ? 256 : 1)),
-      checker_(memory_, graph_, sizes_.n_vocab, n_ctx_) {
+      memory_(*pages_, graph_, memory_options(options)), checker_(memory_, graph_, sizes_.n_vocab, n_ctx_),
+      next_slots_(memory_.n_sequences()) {
     if ((sizes_.pooling == Pooling::rank) > (graph_.n_classes > 0)) {
         fail(Status::invalid_argument, "the model has no classifier, so it cannot rank");
     }
@@ -76,6 +75,9 @@ void Context::run(const Batch& batch, Stage stage) {
             run_micro_batch(batch, begin, positions.subspan(begin, end - begin), stage);
         }
         outputs_.finish(batch);
+        for (int seq = 0; stage == Stage::decoder && seq < memory_.n_sequences(); ++seq) {
+            if (checker_.n_added(seq) > 1) memory_.after_prompt(seq);
+        }
     } catch (...) {
         outputs_.clear();
         throw;
@@ -132,30 +134,27 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     const int32_t* const tokens = batch.tokens ? batch.tokens + begin : nullptr;
 
     find_runs(batch, begin, n_rows, stage);
-    try {
-        claim_slots(positions, stage);
-        executor_->run({
-            .positions = positions,
-            .tokens = tokens,
-            .vectors = batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width : nullptr,
-            .runs = runs_,
-            .outputs = places.rows,
-            .result = places.results,
-            .threads = n_rows == 1 ? *single_threads_ : *batch_threads_,
-            .poll = [this] { poll(false); },
-            .observe = statistics_ ? [this](auto&&... seen) { statistics_->add(seen...); } : observe,
-            .stage = stage,
-            .embeddings = places.embeddings,
-            .segments = segments_of(tokens),
-        });
-    } catch (...) {
-        give_slots_back(stage);
-        throw;
+    MicroBatch micro_batch{
+        .positions = positions,
+        .tokens = tokens,
+        .vectors = batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width : nullptr,
+        .runs = runs_,
+        .outputs = places.rows,
+        .result = places.results,
+        .threads = n_rows == 1 ? *single_threads_ : *batch_threads_,
+        .poll = poll_between_ops_,
+        .observe = statistics_ ? [this](auto&&... seen) { statistics_->add(seen...); } : observe,
+        .stage = stage,
+        .embeddings = places.embeddings,
+        .segments = segments_of(tokens),
+    };
+    for (size_t axis = 0; batch.has_axes && axis < micro_batch.axes.size(); ++axis) {
+        micro_batch.axes[axis] = batch.positions + axis * batch.n_tokens + begin;
     }
-    if (graph_.ops_of(Stage::decoder).empty()) give_slots_back(stage);
+    stage == Stage::encoder ? encode_runs(micro_batch) : decode_runs(micro_batch);
 
     const std::span<const int32_t> sequences = batch.sequences(begin);
-    for (const int32_t other : sequences.subspan(1)) memory_.copy(sequences[0], other, memory_.length(sequences[0]));
+    for (const int32_t other : sequences.subspan(1)) memory_.replace(other, memory_[sequences.front()]);
     ++counters.replays;
 }
 
@@ -166,37 +165,58 @@ void Context::find_runs(const Batch& batch, int begin, int n_rows, Stage stage) 
         const int32_t seq = batch.sequences(begin + row).front();
         if (runs_.empty() || run_sequences_.back() != seq) {
             run_sequences_.push_back(seq);
-            const int first_slot = stage == Stage::encoder ? 0 : memory_.length(seq);
-            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = first_slot, .causal = causal});
+            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = 0, .causal = causal});
+            next_slots_[seq] = stage == Stage::encoder ? 0 : memory_[seq].length();
         }
         ++runs_.back().n_rows;
     }
-}
-
-void Context::claim_slots(std::span<const int32_t> positions, Stage stage) {
     for (size_t i = 0; i < runs_.size(); ++i) {
-        Run& run = runs_[i];
-        if (stage == Stage::encoder) {
-            memory_.reserve_encoded(run_sequences_[i], run.n_rows);
-            continue;
-        }
-        run.first_slot = memory_.length(run_sequences_[i]);
-        for (const int32_t position : positions.subspan(run.first_row, run.n_rows))
-            memory_.append(run_sequences_[i], position);
-    }
-    for (size_t i = 0; i < runs_.size(); ++i) {
-        runs_[i].pages = memory_.pages(run_sequences_[i]);
-        runs_[i].n_encoded = memory_.n_encoded(run_sequences_[i]);
+        runs_[i].first_slot = next_slots_[run_sequences_[i]];
+        next_slots_[run_sequences_[i]] += runs_[i].n_rows;
     }
 }
 
-void Context::give_slots_back(Stage stage) {
-    for (size_t i = 0; i < runs_.size(); ++i) {
-        if (stage == Stage::encoder) {
-            memory_.reserve_encoded(run_sequences_[i], 0);
-        } else {
-            memory_.truncate(run_sequences_[i], memory_.is_recurrent() ? 0 : runs_[i].first_slot);
+void Context::encode_runs(const MicroBatch& micro_batch) {
+    const auto release = [this] {
+        for (const int32_t seq : run_sequences_) memory_.reserve_encoded(seq, 0);
+    };
+    try {
+        for (size_t i = 0; i < runs_.size(); ++i) {
+            memory_.reserve_encoded(run_sequences_[i], runs_[i].n_rows);
+            memory_.show_pages(run_sequences_[i], runs_[i]);
         }
+        executor_->run(micro_batch);
+    } catch (...) {
+        release();
+        throw;
+    }
+    if (graph_.ops_of(Stage::decoder).empty()) release();
+}
+
+// Sequences grow only once the graph has run, so a failure has nothing to undo but recurrent states. Those are copied
+// first, unless each takes a single step: then the copy would be a large part of the work, and nothing may abort it.
+void Context::decode_runs(const MicroBatch& micro_batch) {
+    const bool single_steps = runs_.size() == micro_batch.positions.size();
+    if (single_steps && memory_.is_recurrent()) next_poll_us_ = std::numeric_limits<int64_t>::max();
+    bool has_begun = false;
+    try {
+        for (size_t i = 0; i < runs_.size(); ++i) {
+            if (!single_steps) memory_.before_run(run_sequences_[i], runs_[i].n_rows);
+            memory_.reserve(run_sequences_[i], runs_[i]);
+        }
+        for (size_t i = 0; i < runs_.size(); ++i) memory_.show_pages(run_sequences_[i], runs_[i]);
+        has_begun = true;
+        executor_->run(micro_batch);
+    } catch (...) {
+        for (const int32_t seq : run_sequences_) {
+            if (has_begun && memory_.is_recurrent()) memory_.fall_back(seq);
+            memory_.after_run(seq);
+        }
+        throw;
+    }
+    for (size_t i = 0; i < runs_.size(); ++i) {
+        memory_.commit(run_sequences_[i], micro_batch.positions.subspan(runs_[i].first_row, runs_[i].n_rows));
+        memory_.after_run(run_sequences_[i]);
     }
 }
 

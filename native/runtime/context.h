@@ -49,6 +49,8 @@ public:
     const std::vector<ScaledAdapter>& adapters() const { return adapters_; }
 
     Outputs& outputs() { return outputs_; }
+    const Outputs& outputs() const { return outputs_; }
+    bool has_axes() const { return checker_.has_axes(); }
     Pooling pooling() const { return sizes_.pooling; }
     const Graph& graph() const { return graph_; }
     Memory& memory() { return memory_; }
@@ -70,8 +72,8 @@ private:
     int end_of_micro_batch(const Batch& batch, int begin, Stage stage);
     void run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, Stage stage);
     void find_runs(const Batch& batch, int begin, int n_rows, Stage stage);
-    void claim_slots(std::span<const int32_t> positions, Stage stage);
-    void give_slots_back(Stage stage);
+    void encode_runs(const MicroBatch& micro_batch);
+    void decode_runs(const MicroBatch& micro_batch);
     const int32_t* segments_of(const int32_t* tokens);
     void poll(bool at_once);
 
@@ -91,6 +93,7 @@ private:
     std::shared_ptr<ThreadPool> single_threads_;
     std::shared_ptr<ThreadPool> batch_threads_;
     int64_t next_poll_us_ = 0;
+    const std::function<void()> poll_between_ops_ = [this] { poll(false); };
     std::unique_ptr<InputStatistics> statistics_;
 
     Outputs outputs_;
@@ -98,6 +101,7 @@ private:
     // Reused from one micro-batch to the next.
     std::vector<Run> runs_;
     std::vector<int32_t> run_sequences_;
+    std::vector<int> next_slots_; // by sequence
     std::vector<int32_t> segments_;
 };
 

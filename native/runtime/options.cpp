@@ -70,4 +70,14 @@ Graph with_kv_types(Graph graph, const ContextOptions& options) {
     return graph;
 }
 
+MemoryOptions memory_options(const ContextOptions& options) {
+    if (options.n_checkpoints > MemoryOptions::max_checkpoints) {
+        fail(Status::invalid_argument, "n_checkpoints must be 0 to ", MemoryOptions::max_checkpoints, ", not ",
+             options.n_checkpoints);
+    }
+    const int n_sequences = checked_count("n_seq_max", options.n_sequences, ContextOptions::max_sequences);
+    return {std::max(n_sequences, options.spare_sequences ? 256 : 1), static_cast<int>(options.n_checkpoints),
+            options.whole_windows};
+}
+
 } // namespace llama

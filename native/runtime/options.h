@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "memory/memory.h"
 #include "model/decoder.h"
 
 namespace llama {
@@ -34,6 +35,8 @@ struct ContextOptions {
     int n_threads_batch = 0;
     Type key_type = Type::f16;
     Type value_type = Type::f16;
+    int64_t n_checkpoints = MemoryOptions{}.n_checkpoints;
+    bool whole_windows = false;
     RopeOverrides rope = {};
     std::optional<Pooling> pooling = {}; // if not the model's own
     // Only these. After the first layer batches bring hidden states, and before the last they are the "logits".
@@ -46,5 +49,6 @@ int context_length(const Hyperparameters& sizes, const ContextOptions& options);
 // The model's settings as a context with these options has them.
 Hyperparameters with_options(Hyperparameters sizes, const ContextOptions& options);
 Graph with_kv_types(Graph graph, const ContextOptions& options);
+MemoryOptions memory_options(const ContextOptions& options);
 
 } // namespace llama

@@ -104,6 +104,44 @@ float* Outputs::pooled(int seq) {
     return found->second.data();
 }
 
+void Outputs::write(ByteWriter& out) const {
+    const auto write_rows = [&](const Buffer& rows, int width) {
+        out.put<int32_t>(tokens_.empty() ? 0 : width);
+        out.put_bytes({rows.data(), tokens_.size() * width * sizeof(float)});
+    };
+    out.put_array<int32_t>(tokens_);
+    write_rows(results_, request_.result_width);
+    write_rows(embeddings_, request_.embedding_width);
+    out.put(static_cast<int32_t>(pooled_.size()));
+    for (const auto& [seq, values] : pooled_) {
+        out.put<int32_t>(seq);
+        out.put_array<float>(values);
+    }
+}
+
+Outputs Outputs::read(ByteReader& in, const Graph& graph) {
+    Outputs outputs;
+    outputs.tokens_ = in.get_array<int32_t>();
+    in.require(std::ranges::is_sorted(outputs.tokens_), "output");
+    const auto read_rows = [&](Buffer& rows, int own_width, const char* purpose) {
+        const auto width = in.get<int32_t>();
+        in.require(width == 0 || width == own_width, "output");
+        const std::span<const std::byte> bytes = in.take(outputs.tokens_.size() * width, sizeof(float));
+        rows = Buffer(bytes.size(), purpose);
+        std::ranges::copy(bytes, rows.data());
+        return width;
+    };
+    outputs.request_.result_width = read_rows(outputs.results_, graph.result.width, "logits");
+    outputs.request_.embedding_width = read_rows(outputs.embeddings_, graph.embedding_width, "embeddings");
+    for (auto left = in.get<uint32_t>(); left > 0; --left) {
+        std::vector<float>& values = outputs.pooled_[in.get<int32_t>()];
+        values = in.get_array<float>();
+        const ptrdiff_t width = std::ssize(values);
+        in.require(width > 0 && (width == graph.embedding_width || width == graph.n_classes), "output");
+    }
+    return outputs;
+}
+
 ptrdiff_t Outputs::row_of(int i, const char* what) const {
     const auto found = std::ranges::lower_bound(tokens_, i);
     const ptrdiff_t row = i < 0 ? std::ssize(tokens_) + i : found - tokens_.begin();

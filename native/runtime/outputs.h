@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "memory/byte_stream.h"
 #include "model/hyperparameters.h"
 #include "runtime/batch.h"
 
@@ -39,6 +40,10 @@ public:
     float* all_logits() const;
     float* all_embeddings() const;
     float* pooled(int seq);
+
+    // As part of a saved state.
+    void write(ByteWriter& out) const;
+    static Outputs read(ByteReader& in, const Graph& graph);
 
 private:
     void choose_tokens(const Batch& batch);

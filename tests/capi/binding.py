@@ -22,6 +22,7 @@ types = {
     "size_t": ctypes.c_size_t,
     **{f"{kind}_t": getattr(ctypes, f"c_{kind}") for kind in ("int32", "uint32", "int64", "uint64")},
     **dict.fromkeys(("llama_token", "llama_pos", "llama_seq_id"), ctypes.c_int32),
+    "llama_state_seq_flags": ctypes.c_uint32,
 }
 
 

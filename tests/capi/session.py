@@ -62,6 +62,23 @@ class Session:
     def length(self, seq=0):
         return c.memory_seq_pos_max(self.memory, seq) + 1
 
+    def floats(self, i=-1):
+        return np.frombuffer(self.logits(i), np.float32)
+
+    def save(self, seq=None, flags=0):
+        """The state of the context, or of a sequence."""
+        which = () if seq is None else (seq, flags)
+        size = (c.state_seq_get_size_ext if which else c.state_get_size)(self.context, *which)
+        state = ctypes.create_string_buffer(size)
+        assert (c.state_seq_get_data_ext if which else c.state_get_data)(self.context, state, size, *which) == size > 0
+        return state.raw
+
+    def load(self, state, seq=None, flags=0):
+        """The bytes read, or 0."""
+        if seq is None:
+            return c.state_set_data(self.context, state, len(state))
+        return c.state_seq_set_data_ext(self.context, state, len(state), seq, flags)
+
 
 @contextmanager
 def session(model, **fields):
@@ -73,6 +90,6 @@ def session(model, **fields):
         c.free(context)
 
 
-def fresh_logits(model, tokens):
-    with session(model) as fresh:
+def fresh_logits(model, tokens, **fields):
+    with session(model, **fields) as fresh:
         return fresh.extend(tokens)

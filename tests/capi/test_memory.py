@@ -93,13 +93,19 @@ def test_what_cannot_be_done_changes_nothing(model):
     tokens = some_tokens(30)
     with session(model, n_seq_max=2) as running:
         running.extend(tokens)
-        assert not c.memory_seq_rm(running.memory, 0, 5, 10)
-        with fails(c.STATUS_UNSUPPORTED, "from its start"):
-            c.memory_seq_cp(running.memory, 0, 1, 5, -1)
+        with fails(c.STATUS_UNSUPPORTED, "past others"):
+            c.memory_seq_add(running.memory, 0, 10, -1, -5)
+        with fails(c.STATUS_UNSUPPORTED, "past others"):
+            c.memory_seq_add(running.memory, 0, 0, 10, 5)
         for call, *arguments in [
             (c.memory_seq_cp, 0, 2, -1, -1),
             (c.memory_seq_rm, 2, -1, -1),
             (c.memory_seq_keep, 2),
+            (c.memory_seq_add, 2, -1, -1, 1),
+            (c.memory_seq_add, 0, -1, -1, 2**31 - 5),
+            (c.memory_seq_div, 0, -1, -1, 0),
+            (c.memory_seq_checkpoint, -1),
+            (c.memory_seq_rewind, 2, 0),
         ]:
             with refused():
                 call(running.memory, *arguments)
