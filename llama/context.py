@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -10,6 +11,7 @@ from llama._arguments import flag, integer, token_ids
 from llama._native.context import ContextHandle
 from llama._native.library import max_sequences
 from llama._owner import Owner
+from llama._settings import DEFAULT_CHECKPOINTS, KvType, RopeScaling, memory_settings, rope_settings
 from llama.adapter import Adapters, scaled_handles
 from llama.errors import ContextFullError
 from llama.generation import Chunk, Completion, Request, join_chunks, tokenize_prompt, tokenize_source
@@ -32,6 +34,16 @@ class Context(Owner[ContextHandle]):
         n_threads: None: the cores that the process may use.
         n_ubatch: The most tokens to compute at once. It changes speed and memory, never results.
         n_seq_max: Sequences are numbered from 0 to one less than this.
+        type_k, type_v: How keys and values are kept: "f16", or the smaller and less exact "q8_0" or "q4_0".
+        swa_full: Keep what slides out of a model's window. It takes more memory, and stepping back computes nothing.
+        n_checkpoints: The most checkpoints that each sequence of a recurrent or windowed model keeps, up to 1024.
+        rope_scaling: "none", "linear" or "yarn". For this and the rest, None is the model's own.
+        rope_freq_base: The base of RoPE's frequencies.
+        rope_freq_scale: Multiplies positions: 0.25 stretches the context four times.
+        yarn_orig_ctx: The length that the model was trained on, before any stretching.
+        yarn_ext_factor: How far the fast frequencies stay as they were trained, from 0 to 1.
+        yarn_attn_factor: Multiplies cosines and sines.
+        yarn_beta_fast, yarn_beta_slow: The turns over that length above which a frequency is fast, and below, slow.
     """
 
     def __init__(
@@ -42,13 +54,36 @@ class Context(Owner[ContextHandle]):
         *,
         n_ubatch: int | None = None,
         n_seq_max: int = 1,
+        type_k: KvType = "f16",
+        type_v: KvType = "f16",
+        swa_full: bool = False,
+        n_checkpoints: int = DEFAULT_CHECKPOINTS,
+        rope_scaling: RopeScaling | None = None,
+        rope_freq_base: float | None = None,
+        rope_freq_scale: float | None = None,
+        yarn_orig_ctx: int | None = None,
+        yarn_ext_factor: float | None = None,
+        yarn_attn_factor: float | None = None,
+        yarn_beta_fast: float | None = None,
+        yarn_beta_slow: float | None = None,
     ) -> None:
+        settings = memory_settings(type_k, type_v, swa_full, n_checkpoints) | rope_settings(
+            rope_scaling,
+            yarn_orig_ctx,
+            yarn_ext_factor,
+            rope_freq_base=rope_freq_base,
+            rope_freq_scale=rope_freq_scale,
+            yarn_attn_factor=yarn_attn_factor,
+            yarn_beta_fast=yarn_beta_fast,
+            yarn_beta_slow=yarn_beta_slow,
+        )
         self._reference = ContextHandle(
             handle_of(model),
             n_ctx=0 if n_ctx is None else integer("n_ctx", n_ctx, 1),
             n_threads=0 if n_threads is None else integer("n_threads", n_threads, 1),
             n_ubatch=0 if n_ubatch is None else integer("n_ubatch", n_ubatch, 1),
             n_seq_max=integer("n_seq_max", n_seq_max, 1, max_sequences()),
+            settings=settings,
         )
         self._default_sampler = Sampler(model)
 
@@ -101,8 +136,23 @@ class Context(Owner[ContextHandle]):
         return self._handle.tokens(self._sequence(seq))
 
     def truncate(self, length: int, seq: int = 0) -> None:
-        """Keep only the first `length` tokens of a sequence."""
+        """Keep only the first `length` tokens of a sequence.
+
+        A recurrent or windowed model may return to a checkpoint, and compute the rest again when it is next needed.
+        """
         self._handle.truncate(self._sequence(seq), integer("length", length, 0))
+
+    def checkpoint(self, seq: int = 0) -> None:
+        """Let a recurrent or windowed model return to where a sequence now ends, with nothing to compute again."""
+        self._handle.checkpoint(self._sequence(seq))
+
+    def remove(self, start: int, stop: int, seq: int = 0) -> None:
+        """Drop tokens[start:stop] of a sequence, to make room, and move the later ones down.
+
+        Those keep what they drew from the dropped tokens, so results are not those of decoding what is left afresh.
+        """
+        start = integer("start", start, 0)
+        self._handle.remove(self._sequence(seq), start, integer("stop", stop, start))
 
     def copy_sequence(self, source: int, target: int) -> None:
         """Replace `target` with a copy of `source`. The two share their memory as far as they agree."""
@@ -111,6 +161,17 @@ class Context(Owner[ContextHandle]):
     def reset(self) -> None:
         """Empty every sequence."""
         self._handle.reset()
+
+    def save_state(self, path: str | os.PathLike[str], seq: int | None = None) -> None:
+        """Write every sequence, or just one, to a file: its tokens, its memory and its checkpoints."""
+        self._handle.save(_file_name(path), None if seq is None else self._sequence(seq))
+
+    def load_state(self, path: str | os.PathLike[str], seq: int | None = None) -> None:
+        """Replace every sequence with those of a saved context, or `seq` with a sequence that was saved alone.
+
+        The model, its adapters, the KV types and the RoPE settings must be the same. If this raises, nothing changes.
+        """
+        self._handle.load(_file_name(path), None if seq is None else self._sequence(seq))
 
     def set_adapters(self, adapters: Adapters) -> None:
         """Run with these LoRA adapters from now on: one, several, {adapter: scale}, or None.
@@ -234,6 +295,15 @@ class Context(Owner[ContextHandle]):
                 chunk = request.finish("length")
                 break
         yield chunk
+
+
+def _file_name(path: str | os.PathLike[str]) -> bytes:
+    from llama.convert.files import expand_home
+
+    name = os.fsencode(expand_home(path))
+    if b"\0" in name:
+        raise ValueError("a path cannot hold a NUL character")
+    return name
 
 
 def _is_messages(prompt: object) -> bool:

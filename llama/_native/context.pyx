@@ -1,4 +1,8 @@
-"""The owner of a context. It records the tokens of each sequence, where no interrupt can fall between the two."""
+"""The owner of a context. It records the tokens of each sequence, where no interrupt can fall between the two.
+
+A recurrent or windowed sequence may have to step back further than it was asked to. The library then holds only the
+start of the recorded tokens, and the rest are computed again with the sequence's next batch.
+"""
 
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
@@ -9,9 +13,11 @@ from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_s
 from llama._native.errors cimport check, last_error
 from llama._native.model cimport ModelHandle
 
+import logging
 import threading
 from array import array
 
+from llama._resuming import checkpoint_places
 from llama.errors import ContextFullError
 
 
@@ -24,6 +30,49 @@ cdef Py_ssize_t common_prefix(first, second) except -1:
     return length
 
 
+cdef object join_lists(list lists):
+    """A saved state has one array of tokens, so -1 parts the lists. Empty ones at the end are left out."""
+    joined = array("i")
+    for tokens in lists:
+        joined.extend(tokens)
+        joined.append(-1)
+    while joined and joined[-1] == -1:
+        joined.pop()
+    return joined
+
+
+cdef list split_lists(joined, int count):
+    lists = [array("i")]
+    for token in joined:
+        if token == -1:
+            lists.append(array("i"))
+        else:
+            lists[-1].append(token)
+    return lists + [array("i") for _ in range(count - len(lists))]
+
+
+cdef int apply_settings(capi.llama_context_params *params, dict settings) except -1:
+    """Sets the fields that `settings` names, and leaves the rest."""
+    params.type_k = settings.get("type_k", params.type_k)
+    params.type_v = settings.get("type_v", params.type_v)
+    params.swa_full = settings.get("swa_full", params.swa_full)
+    params.n_checkpoints = settings.get("n_checkpoints", params.n_checkpoints)
+    params.rope_scaling_type = settings.get("rope_scaling_type", params.rope_scaling_type)
+    params.rope_freq_base = settings.get("rope_freq_base", params.rope_freq_base)
+    params.rope_freq_scale = settings.get("rope_freq_scale", params.rope_freq_scale)
+    params.yarn_orig_ctx = settings.get("yarn_orig_ctx", params.yarn_orig_ctx)
+    params.yarn_ext_factor = settings.get("yarn_ext_factor", params.yarn_ext_factor)
+    params.yarn_attn_factor = settings.get("yarn_attn_factor", params.yarn_attn_factor)
+    params.yarn_beta_fast = settings.get("yarn_beta_fast", params.yarn_beta_fast)
+    params.yarn_beta_slow = settings.get("yarn_beta_slow", params.yarn_beta_slow)
+    return 0
+
+
+cdef int raise_if_failed() except -1:
+    """For calls that return nothing, after llama_clear_error()."""
+    return check(capi.llama_last_status())
+
+
 cdef class ContextHandle:
     """The context is freed with the last reference to this. Callers check sequence ids."""
 
@@ -34,16 +83,22 @@ cdef class ContextHandle:
     cdef list encoded  # Likewise, of what the encoder has read.
     cdef list adapters
     cdef bint decoding
+    cdef bint is_recurrent
+    cdef int window  # 0 if sequences keep all their tokens.
+    cdef bint keeps_checkpoints
     cdef readonly ModelHandle model
     cdef readonly object lock
 
-    def __cinit__(self, ModelHandle model not None, *, int n_ctx, int n_threads, int n_ubatch, int n_seq_max):
+    def __cinit__(
+        self, ModelHandle model not None, *, int n_ctx, int n_threads, int n_ubatch, int n_seq_max, dict settings=None
+    ):
         cdef capi.llama_context_params params = capi.llama_context_default_params()
         params.n_ctx = n_ctx
         params.n_threads = params.n_threads_batch = n_threads
         params.n_batch = max(params.n_batch, <unsigned>n_ubatch)
         params.n_ubatch = n_ubatch or params.n_ubatch
         params.n_seq_max = n_seq_max
+        apply_settings(&params, settings or {})
         with nogil:
             self.context = capi.llama_init_from_model(model.model, params)
         if self.context == NULL:
@@ -52,6 +107,9 @@ cdef class ContextHandle:
         self.model = model
         self.watch = SignalWatch()
         self.adapters = []
+        self.is_recurrent = capi.llama_model_is_recurrent(model.model) or capi.llama_model_is_hybrid(model.model)
+        self.window = 0 if params.swa_full else capi.llama_model_n_swa(model.model)
+        self.keeps_checkpoints = params.n_checkpoints > 0 and (self.is_recurrent or self.window > 0)
         self.held = [array("i") for _ in range(n_seq_max)]
         self.encoded = [array("i") for _ in range(n_seq_max)]
         self.lock = threading.RLock()
@@ -115,14 +173,36 @@ cdef class ContextHandle:
                 raise ValueError(f"cannot keep {length} tokens of sequence {seq}, which has {len(self.held[seq])}")
             self.cut(seq, length)
 
+    def remove(self, int seq, int start, int stop):
+        with self.lock:
+            self.check_idle()
+            tokens = self.held[seq]
+            if stop > len(tokens):
+                raise ValueError(f"cannot remove tokens up to {stop} from sequence {seq}, which has {len(tokens)}")
+            if start == stop:
+                return
+            rest = tokens[stop:]
+            if rest and capi.llama_memory_can_shift(self.memory):
+                self.catch_up(seq)
+                self.close_gap(seq, start, stop)
+            else:
+                self.cut(seq, start)
+                tokens.extend(rest)
+
+    def checkpoint(self, int seq):
+        with self.lock:
+            self.check_idle()
+            self.catch_up(seq)
+            check(capi.llama_memory_seq_checkpoint(self.memory, seq))
+
     def copy(self, int source, int target):
         with self.lock:
             self.check_idle()
+            self.catch_up(source)
             tokens, encoded = self.held[source][:], self.encoded[source][:]
             capi.llama_clear_error()
             capi.llama_memory_seq_cp(self.memory, source, target, -1, -1)
-            if capi.llama_last_status() != capi.LLAMA_STATUS_OK:
-                raise last_error()
+            raise_if_failed()
             self.held[target], self.encoded[target] = tokens, encoded
 
     def encode(self, int seq, ids):
@@ -138,7 +218,7 @@ cdef class ContextHandle:
             self.check_idle()
             self.cut(seq, 0)
             del self.encoded[seq][:]
-            self.run({seq: tokens}, False, True)
+            self.run({seq: tokens}, {}, True)
             self.encoded[seq] = tokens
 
     def decode(self, dict batch, bint all_logits):
@@ -160,9 +240,48 @@ cdef class ContextHandle:
                 if not is_known:
                     self.encode(0, source)
                 return self.resume(tokens)[0], len(source) * is_known
-            reused = min(common_prefix(self.held[0], tokens), len(tokens) - 1)
-            self.cut(0, reused)
-            return self.extend({0: tokens[reused:]}, False)[0], reused
+            held = self.held[0]
+            n_same = common_prefix(held, tokens)
+            change = n_same if n_same < len(held) else None
+            self.cut(0, min(n_same, len(tokens) - 1))
+            reused = self.n_computed(0)
+            del held[reused:]
+            if self.keeps_checkpoints and reused < len(tokens) - 1:
+                window = None if self.is_recurrent else self.window
+                for place in checkpoint_places(tokens, reused, change, self.model.is_eog, window):
+                    self.extend({0: tokens[len(held):place]}, False)
+            return self.extend({0: tokens[len(held):]}, False)[0], reused
+
+    def save(self, bytes path, seq):
+        """Saves one sequence, or for None all of them."""
+        cdef const char *name = path
+        cdef int which = -1 if seq is None else seq
+        cdef const capi.llama_token *data
+        cdef size_t count
+        cdef bint saved
+        with self.lock:
+            self.check_idle()
+            sequences = self.scope(seq)
+            for each in sequences:
+                self.catch_up(each)
+            tokens = join_lists([lists[each] for each in sequences for lists in (self.held, self.encoded)])
+            data, count = <capi.llama_token *>address_of(tokens), len(tokens)
+            with nogil:
+                if which < 0:
+                    saved = capi.llama_state_save_file(self.context, name, data, count)
+                else:
+                    saved = capi.llama_state_seq_save_file(self.context, name, which, data, count) > 0
+            if not saved:
+                raise last_error()
+
+    def load(self, bytes path, seq):
+        with self.lock:
+            self.check_idle()
+            sequences = self.scope(seq)
+            lists = split_lists(self.read_state(path, -1 if seq is None else seq), 2 * len(sequences))
+            n_unnamed = sum([self.take_on(each, lists[2 * i], lists[2 * i + 1]) for i, each in enumerate(sequences)])
+        if n_unnamed:
+            logging.getLogger("llama").warning("the state lacks the ids of %d tokens, so they are dropped", n_unnamed)
 
     def collect_statistics(self):
         """Starts summing the squares of each matrix's inputs, from zero."""
@@ -197,10 +316,59 @@ cdef class ContextHandle:
         return 0
 
     cdef int cut(self, int seq, int length) except -1:
-        if not capi.llama_memory_seq_rm(self.memory, seq, length, -1):
+        if capi.llama_memory_seq_rewind(self.memory, seq, length) < 0:
             raise last_error()
         del self.held[seq][length:]
         return 0
+
+    cdef int n_computed(self, int seq):
+        return capi.llama_memory_seq_pos_max(self.memory, seq) + 1
+
+    cdef int catch_up(self, int seq) except -1:
+        if behind := self.held[seq][self.n_computed(seq):]:
+            self.run({seq: behind}, {}, False)
+        return 0
+
+    cdef int close_gap(self, int seq, int start, int stop) except -1:
+        cdef bint removed
+        capi.llama_clear_error()
+        with nogil:
+            removed = capi.llama_memory_seq_rm(self.memory, seq, start, stop)
+            if removed:
+                capi.llama_memory_seq_add(self.memory, seq, stop, -1, start - stop)
+        if not removed:
+            raise last_error()
+        del self.held[seq][start:stop]
+        if capi.llama_last_status() != capi.LLAMA_STATUS_OK:  # The later tokens will be computed again instead.
+            capi.llama_memory_seq_rewind(self.memory, seq, start)
+        return 0
+
+    cdef list scope(self, seq):
+        return list(range(len(self.held))) if seq is None else [seq]
+
+    cdef object read_state(self, const char *path, int seq):
+        """Loads a file, and returns its tokens."""
+        cdef capi.llama_token *data
+        cdef size_t count = min(self.n_ctx + 2 * len(self.held), 1 << 20), capacity = 0
+        cdef bint loaded
+        while count > capacity:
+            tokens, capacity = array("i", [0]) * count, count
+            data = <capi.llama_token *>address_of(tokens)
+            with nogil:
+                if seq < 0:
+                    loaded = capi.llama_state_load_file(self.context, path, data, capacity, &count)
+                else:
+                    loaded = capi.llama_state_seq_load_file(self.context, path, seq, data, capacity, &count) > 0
+            if loaded:
+                return tokens[:count]
+        raise last_error()
+
+    cdef int take_on(self, int seq, tokens, encoded) except -1:
+        """Records a loaded sequence's tokens. A C program may have left some out: returns how many that drops."""
+        cdef int n_unnamed = max(self.n_computed(seq) - len(tokens), 0)
+        self.held[seq], self.encoded[seq] = tokens, encoded
+        self.cut(seq, len(tokens))
+        return n_unnamed
 
     cdef list extend(self, dict runs, bint all_logits):
         import numpy
@@ -219,7 +387,8 @@ cdef class ContextHandle:
         shapes = [[len(tokens), n_vocab] if all_logits else [n_vocab] for tokens in runs.values()]
         results = [numpy.empty(shape, numpy.float32) for shape in shapes]
         try:
-            self.run(runs, all_logits, False)
+            wanted = {seq: len(tokens) if all_logits else 1 for seq, tokens in runs.items()}
+            self.run({seq: self.held[seq][self.n_computed(seq):] + runs[seq] for seq in runs}, wanted, False)
             self.copy_logits(results)
         except BaseException:
             for seq in runs:
@@ -229,27 +398,28 @@ cdef class ContextHandle:
             self.held[seq].extend(tokens)
         return results
 
-    cdef int fill(self, capi.llama_batch *batch, dict runs, bint all_logits) except -1:
-        cdef capi.llama_pos position
+    cdef int fill(self, capi.llama_batch *batch, dict runs, dict wanted) except -1:
+        cdef capi.llama_pos position, first_wanted
         for seq, tokens in runs.items():
-            position = len(self.held[seq])
+            position = self.n_computed(seq)
+            first_wanted = position + len(tokens) - wanted.get(seq, 0)
             for token in tokens:
                 batch.token[batch.n_tokens] = token
                 batch.pos[batch.n_tokens] = position
                 batch.n_seq_id[batch.n_tokens] = 1
                 batch.seq_id[batch.n_tokens][0] = seq
-                batch.logits[batch.n_tokens] = all_logits
+                batch.logits[batch.n_tokens] = position >= first_wanted
                 batch.n_tokens += 1
                 position += 1
-            batch.logits[batch.n_tokens - 1] = True
         return 0
 
-    cdef int run(self, dict runs, bint all_logits, bint encoding) except -1:
+    cdef int run(self, dict runs, dict wanted, bint encoding) except -1:
+        """`wanted` says how many of each run's last tokens have logits."""
         cdef capi.llama_batch batch = capi.llama_batch_init(sum(map(len, runs.values())), 0, 1)
         if batch.token == NULL:
             raise last_error()
         try:
-            self.fill(&batch, runs, all_logits)
+            self.fill(&batch, runs, wanted)
             return self.submit(batch, encoding)
         finally:
             capi.llama_batch_free(batch)

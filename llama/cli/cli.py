@@ -1,7 +1,6 @@
 """`llama cli`: one answer, or a conversation."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,24 +8,14 @@ import typer
 from typer import Option
 
 from llama._arguments import INT32_MAX, positive, real
+from llama._settings import DEFAULT_CHECKPOINTS
 from llama.cli import options
 from llama.cli.conversation import Conversation
+from llama.cli.options import checked_by
 from llama.cli.parsing import UsageError
 from llama.cli.streams import note, read_pipe_if_fed, read_prompt, read_text
 from llama.context import Context
 from llama.sampler import MAX_SEED, Sampler
-
-
-def _by(check: Callable[..., float], *bounds: float) -> Callable[[float], float]:
-    """A callback that makes the sampler's own check, before what may be a long download."""
-
-    def callback(value: float) -> float:
-        try:
-            return check("it", value, *bounds)
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-
-    return callback
 
 
 def _checked_stops(stops: list[str] | None) -> list[str] | None:
@@ -62,14 +51,14 @@ def cli(
         list[str] | None, Option("-r", "--stop", callback=_checked_stops, help="End a reply at this text. Repeatable.")
     ] = None,
     temperature: Annotated[
-        float, Option("--temp", "--temperature", callback=_by(real, 0), help="0 takes the best token.")
+        float, Option("--temp", "--temperature", callback=checked_by(real, 0), help="0 takes the best token.")
     ] = 0.8,
     top_k: Annotated[int, Option(min=0, max=INT32_MAX, help="0 keeps all.")] = 40,
-    top_p: Annotated[float, Option(callback=_by(real, 0, 1), help="1 keeps all.")] = 0.95,
-    min_p: Annotated[float, Option(callback=_by(real, 0, 1), help="0 keeps all.")] = 0.05,
-    repeat_penalty: Annotated[float, Option(callback=_by(positive), help="1 is none.")] = 1.0,
-    frequency_penalty: Annotated[float, Option(callback=_by(real), help="0 is none.")] = 0.0,
-    presence_penalty: Annotated[float, Option(callback=_by(real), help="0 is none.")] = 0.0,
+    top_p: Annotated[float, Option(callback=checked_by(real, 0, 1), help="1 keeps all.")] = 0.95,
+    min_p: Annotated[float, Option(callback=checked_by(real, 0, 1), help="0 keeps all.")] = 0.05,
+    repeat_penalty: Annotated[float, Option(callback=checked_by(positive), help="1 is none.")] = 1.0,
+    frequency_penalty: Annotated[float, Option(callback=checked_by(real), help="0 is none.")] = 0.0,
+    presence_penalty: Annotated[float, Option(callback=checked_by(real), help="0 is none.")] = 0.0,
     repeat_last_n: Annotated[
         int, Option(min=-1, max=INT32_MAX, help="The tokens that penalties look back on. -1: all.")
     ] = 64,
@@ -82,6 +71,19 @@ def cli(
     ] = 0,
     batch: options.Batch = None,
     micro_batch: options.MicroBatch = options.MICRO_BATCH,
+    type_k: options.KeyType = "f16",
+    type_v: options.ValueType = "f16",
+    swa_full: options.WholeWindows = False,
+    n_checkpoints: options.Checkpoints = DEFAULT_CHECKPOINTS,
+    rope_scaling: options.Scaling = None,
+    stretch: options.Stretch = None,
+    rope_freq_base: options.RopeBase = None,
+    rope_freq_scale: options.RopeScale = None,
+    yarn_orig_ctx: options.YarnLength = 0,
+    yarn_ext_factor: options.YarnMix = None,
+    yarn_attn_factor: options.YarnMagnitude = None,
+    yarn_beta_fast: options.YarnFast = None,
+    yarn_beta_slow: options.YarnSlow = None,
     gpu_layers: options.GpuLayers = "auto",
     device: options.Device = None,
     repack: options.Repack = True,
@@ -96,6 +98,8 @@ def cli(
         raise UsageError("-i reads its messages from standard input, so it takes neither --stdin nor --no-stdin")
     if stdin is False and not is_given:
         raise UsageError("--no-stdin needs a prompt from -p or -f")
+    if stretch is not None and rope_freq_scale is not None:
+        raise UsageError("give the scale with --rope-scale or with --rope-freq-scale, not both")
 
     if system_file is not None:
         system = read_text(system_file).removesuffix("\n")
@@ -129,7 +133,24 @@ def cli(
         seed=None if seed == -1 else seed,
     )
     n_ubatch = min(micro_batch, batch or micro_batch)
-    context = Context(model, n_ctx or None, threads if threads > 0 else None, n_ubatch=n_ubatch)
+    context = Context(
+        model,
+        n_ctx or None,
+        threads if threads > 0 else None,
+        n_ubatch=n_ubatch,
+        type_k=type_k,
+        type_v=type_v,
+        swa_full=swa_full,
+        n_checkpoints=n_checkpoints,
+        rope_scaling=rope_scaling,
+        rope_freq_base=rope_freq_base,
+        rope_freq_scale=rope_freq_scale if stretch is None else 1 / stretch,
+        yarn_orig_ctx=yarn_orig_ctx or None,
+        yarn_ext_factor=yarn_ext_factor,
+        yarn_attn_factor=yarn_attn_factor,
+        yarn_beta_fast=yarn_beta_fast,
+        yarn_beta_slow=yarn_beta_slow,
+    )
     conversation = Conversation(context, sampler, None if n_predict == -1 else n_predict, stop, raw, system)
     if interactive:
         conversation.run(text)
