@@ -26,6 +26,8 @@ def bench(
     ] = 5,
     batch: options.Batch = None,
     micro_batch: options.MicroBatch = options.MICRO_BATCH,
+    type_k: options.KeyType = "f16",
+    type_v: options.ValueType = "f16",
     gpu_layers: options.GpuLayers = "auto",
     device: options.Device = None,
     repack: options.Repack = True,
@@ -47,7 +49,15 @@ def bench(
     results = []
     for n_threads, depth, (work, n_tokens) in plan:
         result = measure(
-            model, work, n_tokens, depth=depth, n_threads=n_threads or None, n_ubatch=n_ubatch, repetitions=repetitions
+            model,
+            work,
+            n_tokens,
+            depth=depth,
+            n_threads=n_threads or None,
+            n_ubatch=n_ubatch,
+            repetitions=repetitions,
+            type_k=type_k,
+            type_v=type_v,
         )
         low, high = min(result.samples), max(result.samples)
         results.append({"test": result.name, **asdict(result), "median": result.median, "min": low, "max": high})
@@ -57,7 +67,7 @@ def bench(
             print(f"{result.name:<18} {result.n_threads:7} {result.median:10.1f} {low:10.1f} {high:10.1f}", flush=True)
     if as_json:
         about = {"version": version(), "system": system_info(), "model": str(model.path), "n_ubatch": n_ubatch}
-        print(json.dumps(about | {"results": results}, indent=2))
+        print(json.dumps(about | {"type_k": type_k, "type_v": type_v, "results": results}, indent=2))
 
 
 def _counts(option: str, text: str, most: int = INT32_MAX // 2) -> list[int]:

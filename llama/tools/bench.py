@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from llama._arguments import integer
+from llama._settings import KvType
 from llama.context import Context
 from llama.model import Model
 
@@ -41,14 +42,17 @@ def measure(
     n_threads: int | None = None,
     n_ubatch: int | None = None,
     repetitions: int = 5,
+    type_k: KvType = "f16",
+    type_v: KvType = "f16",
 ) -> Measurement:
     """Time `n_tokens` random tokens, as one batch or one by one, after `depth` others and an untimed warm-up."""
     n_ctx = integer("the number of tokens", n_tokens, 1) + integer("depth", depth, 0)
     repetitions = integer("repetitions", repetitions, 1)
-    with Context(model, n_ctx, n_threads, n_ubatch=n_ubatch) as context:
+    with Context(model, n_ctx, n_threads, n_ubatch=n_ubatch, type_k=type_k, type_v=type_v) as context:
         tokens = random.Random(0).choices(range(model.n_vocab), k=n_ctx)
         if depth:
             context.decode(tokens[:depth])
+            context.checkpoint()  # Or a recurrent model would compute some of them again, on the clock.
         batches = [tokens[depth:]] if work == "prefill" else [[token] for token in tokens[depth:]]
 
         def seconds_for(batches: list[list[int]]) -> float:
