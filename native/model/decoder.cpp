@@ -8,6 +8,8 @@ namespace llama {
 
 using Part = TensorSpec::Part;
 
+constexpr std::string_view labels_key = "classifier.output_labels";
+
 Layer::Layer(Decoder& owner, int number)
     : decoder(owner), graph(owner.graph), index(number),
       sizes(number < 0 ? LayerSizes{} : owner.sizes.layers[std::min(number, owner.sizes.n_layer - 1)]) {}
@@ -72,6 +74,12 @@ void Decoder::predict(Head head) {
 
     const Value hidden = head.norm ? outside().norm(head.norm, stream) : stream;
     emit(hidden);
+    if (has_classifier()) {
+        outside().ignore(role::output_head);
+        classify(hidden);
+        graph.narrow_to_outputs();
+        return;
+    }
     const Weight* const own = outside().weight(role::output_head, {sizes.n_embd, sizes.n_vocab}, Need::optional);
     graph.result = graph.add_product({
         .in = hidden,
@@ -81,6 +89,27 @@ void Decoder::predict(Head head) {
     if (head.cap > 0)
         graph.result = graph.add_elementwise({.in = graph.result, .activation = Activation::tanh, .scale = head.cap});
     graph.narrow_to_outputs();
+}
+
+void Decoder::add_positions() {
+    graph.max_positions = sizes.n_ctx_train;
+    if (range.begin > 0) return;
+    const Weight* const table = outside().weight(role::position_embedding, {sizes.n_embd, sizes.n_ctx_train});
+    stream = graph.add(op::Lookup{table, op::Lookup::By::position, 1, stream}, sizes.n_embd);
+}
+
+bool Decoder::has_classifier() { return keys.has(labels_key) || outside().has(role::classifier); }
+
+void Decoder::classify(Value hidden) {
+    const std::vector<std::string>* const labels = keys.metadata.texts(keys.full_name(labels_key));
+    graph.n_classes = labels ? static_cast<int>(labels->size()) : 1;
+    graph.result = outside().project(role::classifier, hidden, graph.n_classes);
+    if (!labels || *labels != std::vector<std::string>{"yes", "no"}) return;
+
+    // A language model that is asked whether a document is relevant: its scores are the answers' probabilities.
+    const Value swapped = graph.add_arrangement({{{graph.result, 1, 1, 0}, {graph.result, 0, 1, 0}}, 1});
+    const Value leads = graph.add_elementwise({.in = swapped, .scale = -1, .residual = graph.result});
+    graph.result = graph.add_elementwise({.in = leads, .activation = Activation::sigmoid});
 }
 
 void Decoder::emit(Value hidden) {

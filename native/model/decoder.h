@@ -92,6 +92,11 @@ public:
     Layer outside() { return {*this, -1}; }
     // Made on first use, and shared by all layers. Absent if nothing turns.
     Value angles(const Rope& rope);
+    // Adds a learned vector for each position to the embeddings.
+    void add_positions();
+    // predict() gives the classifier's scores in place of logits, if there is one.
+    bool has_classifier();
+    void classify(Value hidden);
     // Hands out `hidden` as the model's embeddings.
     void emit(Value hidden);
     // Makes the ops so far the graph's encoder.

@@ -1,4 +1,7 @@
 foreach name : [
+  'bert',
+  'nomic_bert',
+  't5',
 ]
   families += name
   family_sources += files(name + '.cpp')
