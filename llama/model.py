@@ -1,17 +1,24 @@
 """A model's weights and vocabulary."""
 
+from __future__ import annotations
+
 import logging
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from llama._arguments import flag, integer, token_ids
 from llama._native.library import has_gpu
 from llama._native.model import ModelHandle
 from llama._owner import Owner
+from llama.embedding import Embedder, Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class Model(Owner[ModelHandle]):
@@ -27,6 +34,8 @@ class Model(Owner[ModelHandle]):
         check_tensors: Refuse weights that are not finite.
         progress: Show the progress of a download or a conversion on stderr.
     """
+
+    _embedder: Embedder | None = None
 
     def __init__(
         self,
@@ -55,11 +64,17 @@ class Model(Owner[ModelHandle]):
             raise ValueError("the model's name holds a NUL character")
         self._path: Path = resolve_model(source, progress=flag("progress", progress))
         self._reference = ModelHandle(os.fsencode(self._path), **options)
+        self._embedder = Embedder(self._reference)
         if options["n_gpu_layers"] > 0 and device is None and not has_gpu():
             logging.getLogger("llama").warning("there is no GPU to put layers on, so the model runs on the CPU")
 
     def __repr__(self) -> str:
         return f"<llama.Model {str(self._path)!r}{', closed' if self.closed else ''}>"
+
+    def close(self) -> None:
+        """Give the memory back, as soon as nothing else is using it. Closing twice is harmless."""
+        super().close()
+        self._embedder = None
 
     @property
     def path(self) -> Path:
@@ -125,6 +140,57 @@ class Model(Owner[ModelHandle]):
     def is_eog(self, token: SupportsIndex) -> bool:
         """Whether the token ends generation."""
         return self._handle.is_eog(token)
+
+    def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        normalize: bool = True,
+        pooling: Literal["mean", "cls", "last"] | None = None,
+        truncate: bool = False,
+        n_ctx: int | None = None,
+        n_threads: int | None = None,
+        n_ubatch: int | None = None,
+    ) -> NDArray[np.float32]:
+        """A vector for each text, float32[len(texts), n_embd]. It is the same bits alone or among others.
+
+        Args:
+            texts: The names of control tokens in them stay text.
+            normalize: Scale each vector to unit length, so that a dot product is a cosine.
+            pooling: How the tokens' vectors become one. None: as the model says.
+            truncate: Cut the end off a text that is too long, which is otherwise a ContextFullError.
+            n_ctx: The most tokens in one text, with the special ones. None: the model's own length.
+            n_threads: None: the cores that the process may use.
+            n_ubatch: The tokens to compute at once. It changes speed and memory, and does not limit a text.
+        """
+        embedder = self._open_embedder()
+        settings = Settings.checked(embedder.model, pooling, n_ctx, n_threads, n_ubatch)
+        return embedder.embed(texts, settings, normalize, truncate)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        truncate: bool = False,
+        n_ctx: int | None = None,
+        n_threads: int | None = None,
+        n_ubatch: int | None = None,
+    ) -> NDArray[np.float32]:
+        """How relevant a reranker finds each document to the query: float32[len(documents)], in their order.
+
+        A score is the classifier's logit, or the probability of "yes" from a model that answers yes or no. Any other
+        classifier with several labels gives a column for each. The options are embed()'s, and apply to each pair.
+        """
+        embedder = self._open_embedder()
+        settings = Settings.checked(embedder.model, "rank", n_ctx, n_threads, n_ubatch)
+        return embedder.rerank(query, documents, settings, truncate)
+
+    def _open_embedder(self) -> Embedder:
+        embedder = self._embedder
+        _ = self._handle  # close() drops this first
+        assert embedder is not None
+        return embedder
 
 
 def handle_of(model: object) -> ModelHandle:

@@ -1,4 +1,16 @@
-modules = ['adapter', 'calls', 'context', 'entries', 'errors', 'gguf', 'library', 'model', 'quantize', 'sampler']
+modules = [
+  'adapter',
+  'calls',
+  'context',
+  'embedding',
+  'entries',
+  'errors',
+  'gguf',
+  'library',
+  'model',
+  'quantize',
+  'sampler',
+]
 
 # What an installed package has no use for.
 binding_sources = ['_native/meson.build', '_native/capi.pxd']

@@ -9,6 +9,9 @@ class ModelHandle:
     n_params: int
     n_bytes: int
     chat_template: str | None
+    rerank_template: str | None
+    labels: list[str]
+    has_encoder: bool
     add_bos: bool
     def __init__(
         self,

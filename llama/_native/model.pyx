@@ -84,6 +84,24 @@ cdef class ModelHandle:
         cdef const char *source = capi.llama_model_chat_template(self.model, NULL)
         return None if source == NULL else source.decode("utf-8", "replace")
 
+    @property
+    def rerank_template(self):
+        cdef const char *source = capi.llama_model_chat_template(self.model, b"rerank")
+        return None if source == NULL else source.decode("utf-8", "replace")
+
+    @property
+    def labels(self):
+        """Those of its classifier's scores, if the file names them."""
+        cdef const char *label
+        labels = []
+        while (label := capi.llama_model_cls_label(self.model, len(labels))) != NULL:
+            labels.append(label.decode("utf-8", "replace"))
+        return labels
+
+    @property
+    def has_encoder(self):
+        return capi.llama_model_has_encoder(self.model)
+
     def metadata(self):
         entries = read_entries(capi.llama_model_get_gguf(self.model), "replace")
         return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in entries.items()}

@@ -13,6 +13,7 @@ from llama.cli.bench import bench
 from llama.cli.cli import cli
 from llama.cli.config import config
 from llama.cli.convert import convert
+from llama.cli.embed import embed
 from llama.cli.imatrix import imatrix
 from llama.cli.inspect import inspect
 from llama.cli.parsing import Command, Group
@@ -33,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (cli, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench, config):
+for command in (cli, embed, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench, config):
     app.command(cls=Command)(command)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from llama._native.gguf import Header, architecture_for
 from llama.convert.files import quote, read_json_object
+from llama.convert.sentence_modules import read_modules
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 MAX_DEPTH = 4  # of the settings that a family may read
@@ -20,8 +21,9 @@ class Config:
 
     def __init__(self, path: Path, label: str) -> None:
         settings = Header()
+        modules = read_modules(path.parent, label)
         try:
-            for name, value in _flatten(_language_settings(read_json_object(path))):
+            for name, value in _flatten(_language_settings(read_json_object(path)) | modules):
                 settings.set(name, value)
             self.metadata, self.layout = settings.convert()
         except ModelFormatError as error:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from llama.convert.files import accessing, quote, read_json_object
+from llama.convert.sentence_modules import MODULE_FILES, POOLING_FOLDER
 from llama.errors import LlamaError, ModelFormatError, ModelNotFoundError, UnsupportedModelError
 
 SETTINGS_FILES = (
@@ -19,6 +20,7 @@ SETTINGS_FILES = (
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    *MODULE_FILES,
 )
 TEMPLATE_FOLDER = "additional_chat_templates/"
 WEIGHTS = "model.safetensors"
@@ -93,7 +95,7 @@ class Folder(Repository):
         self.label = str(path)
         self.name = _model_name(path.resolve())
         with accessing(path):
-            found = [*path.iterdir(), *path.glob(f"{TEMPLATE_FOLDER}*")]
+            found = [*path.iterdir(), *path.glob(f"{TEMPLATE_FOLDER}*"), *path.glob(f"{POOLING_FOLDER}/*")]
             # Hidden files include the "._" twins that macOS leaves beside copies.
             visible = [file for file in found if not file.name.startswith(".") and file.is_file()]
         self.files = sorted(file.relative_to(path).as_posix() for file in visible)
