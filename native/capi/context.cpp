@@ -115,10 +115,13 @@ llama_context* llama_init_from_model(llama_model* model, llama_context_params pa
     return guard_pointer([&] {
         if (!live(model).callers_share) fail(Status::invalid_argument, "the model has been freed");
         if (!model->loaded) fail(Status::invalid_argument, "the model was loaded with vocab_only, so it cannot run");
+        const bool usually_causal = ArchitectureKeys(model->gguf.file.metadata).flag("attention.causal", true);
         auto* ctx = new llama_context(model->callers_share, context_options(params), params);
         llama_set_abort_callback(ctx, params.abort_callback, params.abort_callback_data);
         ctx->context.wants_embeddings = params.embeddings;
-        ctx->context.causal = params.attention_type != LLAMA_ATTENTION_TYPE_NON_CAUSAL;
+        ctx->context.causal = params.attention_type == LLAMA_ATTENTION_TYPE_UNSPECIFIED
+                                  ? usually_causal
+                                  : params.attention_type == LLAMA_ATTENTION_TYPE_CAUSAL;
         return ctx;
     });
 }

@@ -84,6 +84,7 @@ void Checkpoint::write_pooling() {
         const Pooling pooling = mode == "mean" ? Pooling::mean : mode == "cls" ? Pooling::first : Pooling::last;
         write("pooling_type", static_cast<int>(pooling));
         settings_.set(gguf::Entry::number("tie_word_embeddings", true)); // Embedders are saved without a head.
+        if (!flag("is_causal", true)) write("attention.causal", false);
     }
 }
 
