@@ -2,6 +2,7 @@ foreach name : [
   'deepseek2',
   'gemma',
   'gemma4',
+  'gpt2',
   'gpt_oss',
   'granite',
   'llama',
