@@ -35,8 +35,8 @@ class Worker:
 
 
 @contextmanager
-def worker(engine, path, n_ctx, threads, *, repack=True, python=sys.executable):
-    command = [python, Path(__file__).with_name("worker.py")]
+def worker(engine, path, n_ctx, threads, *, repack=True, python=sys.executable, script="worker.py"):
+    command = [python, Path(__file__).with_name(script)]
     setup = {"engine": engine, "path": str(path), "n_ctx": n_ctx, "threads": threads, "repack": repack}
     with (
         tempfile.TemporaryFile() as log,
