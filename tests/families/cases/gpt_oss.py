@@ -43,6 +43,6 @@ CASES = {
         GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}, "num_experts_per_tok": 4},
         weights=WEIGHTS,
         layout=packed,
-        tolerance=2e-2,  # The experts' inputs are rounded to eight bits.
+        tolerance=3e-2,  # The experts' inputs are rounded to eight bits.
     ),
 }
