@@ -879,7 +879,7 @@ typedef struct llama_layout_tensor {
     bool optional;
     /* Every way to make it, as "stem; step; step | stem; step". The first whose tensor exists applies, and the fields
      * above describe the first of all. A tensor is called stem.weight or stem; for a bias, stem.bias or stem_bias. A
-     * '*' in a stem counts through the experts. docs/architecture.md lists the steps. */
+     * '*' in a stem counts through the experts. docs/families.md lists the steps. */
     const char *recipes;
     uint64_t reserved[6];
 } llama_layout_tensor;

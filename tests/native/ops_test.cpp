@@ -187,6 +187,27 @@ TEST(rope_and_attention) {
     }
 }
 
+TEST(routing) {
+    Random random(11);
+    for (int round = 0; round < 48; ++round) {
+        const int n_groups = random.between(1, 5), n_open = random.between(1, n_groups), size = random.between(1, 6);
+        const int n_experts = n_groups * size, n_chosen = random.between(1, n_open * size), n_tokens = 20;
+        const auto vector_if = [&](bool wanted) { return wanted ? random.weight(Type::f32, n_experts) : nullptr; };
+
+        Graph graph;
+        const Value logits = input(graph, n_experts);
+        const Value chosen = graph.new_value(n_chosen), shares = graph.new_value(n_chosen);
+        const Routing routing{(round & 1) != 0, n_groups, n_open, 2.5f};
+        graph.ops.push_back(
+            op::Route{logits, (round & 2) != 0, chosen, shares, routing, vector_if(round & 4), vector_if(round & 8)});
+        graph.result = graph.add_arrangement({{{chosen, 0, n_chosen, 0}, {shares, 0, n_chosen, 0}}, 1});
+
+        std::vector<float> vectors = reals(random, n_tokens * n_experts);
+        std::fill_n(vectors.begin(), n_experts, 0); // all experts tie
+        compare(graph, vectors, n_tokens, 1e-6f, concat("round ", round));
+    }
+}
+
 TEST(experts) {
     Random random(5);
     for (int round = 0; round < 12; ++round) {
