@@ -73,6 +73,7 @@ CASES = {
         ROBERTA | ONE_LABEL | {"architectures": ["XLMRobertaForSequenceClassification"]},
         [{"pad_token_id": 0}],
         task=Scorer(),
+        seed=1,  # With 0, the scores are so near zero that relative errors mean little.
     ),
     "nomic-bert": Case(NOMIC, [{"rope_theta": 10000.0}], task=Encoder()),
 }
