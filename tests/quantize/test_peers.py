@@ -51,6 +51,16 @@ def test_every_mix_runs_there(dense, out, tmp_path, mix):
     assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
 
 
+@pytest.mark.parametrize("model", ["dense", "moe"])
+@pytest.mark.parametrize("bpw", [2.5, 5])
+def test_a_fitted_file_runs_there(request, out, text, tmp_path, model, bpw):
+    llama.quantize(request.getfixturevalue(model), out, bpw=bpw, calibrate=text, n_ctx=64, n_chunks=4)
+    np.save(tmp_path / "tokens.npy", np.arange(40, 72)[None])
+    (theirs,), (ours,) = (run(out, tmp_path / "tokens.npy") for run in (llama_cpp_logits, our_logits))
+    errors = np.linalg.norm(theirs - ours, axis=1) / np.linalg.norm(ours, axis=1)
+    assert np.sort(errors)[-3] < 0.04  # A near tie may send a token to another expert.
+
+
 def test_splitting_and_merging_both_ways(dense, tmp_path):
     def contents(path):
         return {name: tensor.data.tobytes() for name, tensor in tensors_of(path).items()}
