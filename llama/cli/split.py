@@ -1,8 +1,6 @@
 """llama split"""
 
 import json
-import re
-from decimal import Decimal
 from typing import Annotated
 
 import typer
@@ -10,6 +8,7 @@ import typer
 from llama.cli.options import Json
 from llama.cli.parsing import UsageError
 from llama.cli.streams import write
+from llama.tools.sizes import parse_size
 
 
 def split(
@@ -51,9 +50,7 @@ def split(
 
 
 def _parse_size(text: str) -> int:
-    """K, M, G and T are powers of 1000, and Ki, Mi, Gi and Ti of 1024."""
-    size = re.fullmatch(r"(\d{1,18}(?:\.\d{1,18})?) ?(?:([KMGT])(I)?)?B?", text.strip().upper())
-    if size is None:
-        raise UsageError(f"a size is a number and a unit, such as 500M or 2G, not {text!r}")
-    number, unit, binary = size.groups()
-    return int(Decimal(number) * (1024 if binary else 1000) ** " KMGT".index(unit or " "))
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
