@@ -2,6 +2,8 @@ core_sources += files(
   'cpu/attention.cpp',
   'cpu/backend.cpp',
   'cpu/matmul.cpp',
+  'cpu/recurrent.cpp',
+  'cpu/retrieval.cpp',
   'cpu/routing.cpp',
   'cpu/rows.cpp',
   'cpu/tiers.cpp',
@@ -11,6 +13,8 @@ core_sources += files(
   'reference/backend.cpp',
   'reference/experts.cpp',
   'reference/products.cpp',
+  'reference/recurrent.cpp',
+  'reference/retrieval.cpp',
   'reference/rows.cpp',
   'registry.cpp',
 )
@@ -26,6 +30,7 @@ foreach tier, flags : tiers
   kernel_libraries += static_library(
     'kernels-' + tier,
     'cpu/kernels/formats.cpp',
+    'cpu/kernels/recurrent.cpp',
     'cpu/kernels/tier.cpp',
     cpp_args: flags + ['-DLLAMA_TIER=' + tier, '-DLLAMA_TIER_' + tier],
     include_directories: core_includes,

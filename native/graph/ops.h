@@ -8,12 +8,16 @@
 #include "graph/ops/attention.h"
 #include "graph/ops/experts.h"
 #include "graph/ops/products.h"
+#include "graph/ops/recurrent.h"
+#include "graph/ops/retrieval.h"
 #include "graph/ops/rows.h"
 
 namespace llama {
 
-using Op = std::variant<op::Input, op::Lookup, op::Norm, op::Elementwise, op::Arrange, op::KeepOutputs, op::Emit,
-                        op::MatMul, op::Route, op::MixExperts, op::RopeAngles, op::RopeStore, op::Attention>;
+using Op =
+    std::variant<op::Input, op::Lookup, op::Norm, op::Elementwise, op::Arrange, op::KeepOutputs, op::Emit, op::MatMul,
+                 op::Route, op::MixExperts, op::RopeAngles, op::RopeStore, op::Attention, op::Convolve, op::DeltaRule,
+                 op::SelectiveScan, op::Wkv6, op::Wkv7, op::NgramLookup, op::Affinity, op::ChooseBlocks>;
 
 inline std::vector<Value> values_of(const Op& op) {
     return std::visit([](const auto& specific) { return specific.values(); }, op);

@@ -2,6 +2,8 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/matmul.h"
+#include "backends/cpu/recurrent.h"
+#include "backends/cpu/retrieval.h"
 #include "backends/cpu/rows.h"
 #include "backends/cpu/tiers.h"
 #include "base/concat.h"
@@ -13,7 +15,8 @@ namespace {
 class CpuExecutor final : public Executor {
 public:
     CpuExecutor(const Graph& graph, const Weights& weights, const HostPages& pages, int max_tokens)
-        : graph_(graph), weights_(weights), pages_(pages), values_(graph, max_tokens), matmul_(weights) {}
+        : graph_(graph), weights_(weights), pages_(pages), values_(graph, max_tokens), matmul_(weights),
+          recurrent_(graph, weights) {}
 
     void run(const MicroBatch& batch) override {
         const Workspace workspace{weights_.kernels, weights_, graph_.memory, pages_, values_, batch, scratch_};
@@ -24,6 +27,9 @@ private:
     void execute(const op::MatMul& op, const Workspace& workspace) { matmul_.run(op, workspace); }
     void execute(const op::RopeStore& op, const Workspace& workspace) { attention_.run(op, workspace); }
     void execute(const op::Attention& op, const Workspace& workspace) { attention_.run(op, workspace); }
+    void execute(const op::Convolve& op, const Workspace& workspace) { recurrent_.run(op, workspace); }
+    void execute(const op::SelectiveScan& op, const Workspace& workspace) { recurrent_.run(op, workspace); }
+    void execute(const op::ChooseBlocks& op, const Workspace& workspace) { chooser_.run(op, workspace); }
     void execute(const auto& op, const Workspace& workspace) { cpu::run(op, workspace); }
 
     const Graph& graph_;
@@ -33,6 +39,8 @@ private:
     ThreadScratch scratch_;
     MatMulRunner matmul_;
     AttentionRunner attention_;
+    RecurrentRunner recurrent_;
+    BlockChooser chooser_;
 };
 
 class CpuResidence final : public Residence {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/recurrent_kernels.h"
 #include "backends/cpu/tiles.h"
 #include "graph/constants.h"
 
@@ -103,6 +104,8 @@ struct Kernels {
     void (*to_halves)(const float* values, int count, uint16_t* out); // saturating
     void (*mix)(const float* results, const float* shares, int n_results, float scale, const float* residual, int width,
                 float* out);
+
+    const RecurrentKernels* recurrent;
 };
 
 namespace baseline {

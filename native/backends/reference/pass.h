@@ -37,4 +37,14 @@ void run(const op::RopeAngles& op, const Pass& pass);
 void run(const op::RopeStore& op, const Pass& pass);
 void run(const op::Attention& op, const Pass& pass);
 
+void run(const op::Convolve& op, const Pass& pass);
+void run(const op::DeltaRule& op, const Pass& pass);
+void run(const op::SelectiveScan& op, const Pass& pass);
+void run(const op::Wkv6& op, const Pass& pass);
+void run(const op::Wkv7& op, const Pass& pass);
+
+void run(const op::NgramLookup& op, const Pass& pass);
+void run(const op::Affinity& op, const Pass& pass);
+void run(const op::ChooseBlocks& op, const Pass& pass);
+
 } // namespace llama::reference

@@ -22,6 +22,7 @@ const Kernels& LLAMA_TIER::kernels() {
         .rotate = rotate,
         .to_halves = saturate_to_halves,
         .mix = mix,
+        .recurrent = &recurrent_kernels,
     };
     return table;
 }
