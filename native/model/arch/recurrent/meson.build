@@ -1,4 +1,11 @@
 foreach name : [
+  'granitehybrid',
+  'jamba',
+  'lfm2',
+  'mamba',
+  'qwen35',
+  'rwkv6',
+  'rwkv7',
 ]
   families += name
   family_sources += files(name + '.cpp')
