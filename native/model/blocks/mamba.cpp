@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
-#include "base/error.h"
+#include "base/concat.h"
 
 namespace llama {
 namespace {
@@ -32,14 +32,6 @@ Value convolve(const Layer& layer, Value in, int n_taps) {
                                          .taps = layer.weight(convolution, {n_taps, in.width}),
                                          .bias = layer.bias(convolution, {in.width}, Need::optional),
                                          .silu = true});
-}
-
-bool is_auto(const Checkpoint& checkpoint, std::string_view name) {
-    try {
-        return checkpoint.text(name) == "auto";
-    } catch (const Error&) {
-        return false; // It is no text.
-    }
 }
 
 StateSizes common_sizes(Checkpoint& checkpoint) {
@@ -107,7 +99,7 @@ Value Mamba2::apply(const Layer& layer, Value in, Onto onto) const {
 
 void write_mamba(Checkpoint& checkpoint) {
     StateSizes sizes = common_sizes(checkpoint);
-    const bool stated = checkpoint.has("mamba_dt_rank") && !is_auto(checkpoint, "mamba_dt_rank");
+    const bool stated = checkpoint.has("mamba_dt_rank") && !checkpoint.says("mamba_dt_rank", "auto");
     sizes.n_heads = stated ? checkpoint.count("mamba_dt_rank") : divide_up(checkpoint.count("hidden_size"), 16);
     sizes.write(checkpoint, false);
 }

@@ -1,6 +1,8 @@
 // What the recurrent blocks share.
 #pragma once
 
+#include <algorithm>
+
 #include "model/checkpoint.h"
 #include "model/decoder.h"
 
@@ -8,7 +10,8 @@ namespace llama {
 
 // Appends a convolution, with a state of its own.
 inline Value add_convolution(Graph& graph, op::Convolve convolve) {
-    convolve.state = graph.memory.add_state(static_cast<size_t>(convolve.span()) * convolve.in.width);
+    // Even with one tap, so that sequences have a state page.
+    convolve.state = graph.memory.add_state(std::max<size_t>(convolve.span(), 1) * convolve.in.width);
     return graph.add(convolve, convolve.in.width);
 }
 

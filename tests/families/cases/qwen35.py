@@ -75,7 +75,10 @@ CASES = {
         task=Decoder("AutoModelForImageTextToText"),
     ),
     "qwen3next": Case(
-        HYBRID | EXPERTS | {"model_type": "qwen3_next", "rope_theta": 500.0, "partial_rotary_factor": 0.25},
+        HYBRID
+        | EXPERTS
+        | {"model_type": "qwen3_next", "rope_theta": 500.0, "partial_rotary_factor": 0.25}
+        | {"num_hidden_layers": 2, "full_attention_interval": 2},
         [{"norm_topk_prob": False}, {"partial_rotary_factor": 1.0}],
         WEIGHTS,
     ),

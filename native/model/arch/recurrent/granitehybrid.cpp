@@ -31,8 +31,7 @@ void convert(Checkpoint& checkpoint) {
     write_attending_layers(
         checkpoint, attending_layers(checkpoint, {"attention", "full_attention"}, {"mamba", "linear_attention"}));
     write_mamba2(checkpoint);
-    checkpoint.write("rope.scaling.finetuned",
-                     checkpoint.has("position_embedding_type") && checkpoint.text("position_embedding_type") == "rope");
+    checkpoint.write("rope.scaling.finetuned", checkpoint.says("position_embedding_type", "rope"));
     for (const auto& [key, name] : {std::pair{"attention.scale", "attention_multiplier"},
                                     {"embedding_scale", "embedding_multiplier"},
                                     {"residual_scale", "residual_multiplier"},
