@@ -13,6 +13,9 @@ KeyRotation::KeyRotation(const Graph& graph) {
     std::map<int, const op::RopeStore*> stores;  // by cache
     for (const Op& op : graph.ops) {
         if (const auto* found = std::get_if<op::RopeAngles>(&op)) angles[found->out.id] = found;
+        if (const auto* delay = std::get_if<op::Convolve>(&op); delay && angles.contains(delay->in.id)) {
+            angles[delay->out.id] = angles[delay->in.id]; // An earlier token's, which move as far.
+        }
         const auto* store = std::get_if<op::RopeStore>(&op);
         if (store && store->keys && store->angles) stores[store->cache] = store;
     }
