@@ -89,17 +89,18 @@ Reader::Results Reader::run(const Passage& passage, const Pass& pass) const {
     context.should_abort = [this] { return workers_.poll(), false; };
 
     const Graph& graph = context.graph();
-    const int step = predicts() ? tokens_at_once : chunk_size_; // An encoder's tokens all see each other.
+    const bool embeds = context.wants_embeddings = !predicts() && pass.layer + 1 == n_layers();
+    const int step = decodes() ? tokens_at_once : chunk_size_; // An encoder's tokens all see each other.
     std::vector<int8_t> wanted(chunk_size_);
     std::fill(wanted.begin() + pass.first_wanted, wanted.end(), 1);
-    Results results{static_cast<size_t>(predicts() ? graph.result.width : graph.embedding_width), {}};
+    Results results{static_cast<size_t>(embeds ? graph.embedding_width : graph.result.width), {}};
     const size_t n_chunks = passage.tokens.size() / chunk_size_;
     if (pass.keeps_results) results.rows.reserve(n_chunks * (chunk_size_ - pass.first_wanted) * results.width);
 
     for (size_t chunk = 0; chunk < n_chunks; ++chunk) {
         context.memory().clear(false);
         // Given only the first half, a decoder first repeats what its encoder read, and then has to go on from there.
-        if (predicts() && graph.n_encoder_ops > 0) {
+        if (decodes() && graph.n_encoder_ops > 0) {
             context.encode({.n_tokens = divide_up(chunk_size_, 2), .tokens = &passage.tokens[chunk * chunk_size_]});
         }
         for (int begin = 0; begin < chunk_size_; begin += step) {
@@ -110,7 +111,7 @@ Reader::Results Reader::run(const Passage& passage, const Pass& pass) const {
                             .vectors = pass.layer == 0 ? nullptr : &passage.hidden[at * passage.width()],
                             .wanted = &wanted[begin]});
             if (end <= pass.first_wanted) continue;
-            const std::span rows(predicts() ? context.outputs().all_logits() : context.outputs().all_embeddings(),
+            const std::span rows(embeds ? context.outputs().all_embeddings() : context.outputs().all_logits(),
                                  (end - std::max(begin, pass.first_wanted)) * results.width);
             if (!all_finite(rows)) blame_weights(pass.layer);
             if (pass.keeps_results) results.rows.insert(results.rows.end(), rows.begin(), rows.end());

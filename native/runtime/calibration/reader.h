@@ -37,8 +37,8 @@ public:
 
     int chunk_size() const { return chunk_size_; }
     int n_layers() const { return static_cast<int>(layers_.size()); }
-    // Whether the results are logits, and not an encoder's embeddings.
-    bool predicts() const { return !model_.whole().ops_of(Stage::decoder).empty(); }
+    // Whether the results are logits, and not an encoder's or a classifier's embeddings.
+    bool predicts() const { return decodes() && model_.whole().n_classes == 0; }
     // The first layer includes what comes before it, and the last what comes after.
     std::span<const UsedWeight> weights_in(int layer) const { return layers_[layer].weights; }
     bool is_looked_up(const std::string& tensor) const { return tables_.contains(tensor); }
@@ -71,6 +71,7 @@ private:
         bool keeps_results;
     };
 
+    bool decodes() const { return !model_.whole().ops_of(Stage::decoder).empty(); }
     static std::vector<Part> cut(const Model& model);
     Results run(const Passage& passage, const Pass& pass) const;
     gguf::File replaced(const Replacements& replacements) const;
