@@ -5,6 +5,7 @@ core_sources += files(
   'blocks/delta_net.cpp',
   'blocks/mamba.cpp',
   'blocks/mlp.cpp',
+  'blocks/qwen4.cpp',
   'blocks/recurrent.cpp',
   'blocks/rwkv.cpp',
   'checkpoint.cpp',

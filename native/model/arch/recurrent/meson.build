@@ -4,6 +4,7 @@ foreach name : [
   'lfm2',
   'mamba',
   'qwen35',
+  'qwen4exp',
   'rwkv6',
   'rwkv7',
 ]
