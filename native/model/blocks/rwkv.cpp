@@ -13,9 +13,11 @@ embedding_norm{"token_embd_norm",              "model.layers.0.pre_norm | model.
 head_norm     {"blk.#.time_mix_ln",            "model.layers.#.attn.g_norm | model.layers.#.attention.ln_x"},
 up_blend      {"blk.#.channel_mix_lerp_k",     "model.layers.#.ffn.x_k | model.layers.#.feed_forward.time_maa_k"},
 gate_blend    {"blk.#.channel_mix_lerp_r",     "model.layers.#.feed_forward.time_maa_r"},
-up            {"blk.#.channel_mix_key",        "model.layers.#.ffn.key | model.layers.#.feed_forward.key",     As::other},
-down          {"blk.#.channel_mix_value",      "model.layers.#.ffn.value | model.layers.#.feed_forward.value", As::other},
-gate          {"blk.#.channel_mix_receptance", "model.layers.#.feed_forward.receptance",                       As::other};
+up            {"blk.#.channel_mix_key",        "model.layers.#.ffn.key"
+                                               " | model.layers.#.feed_forward.key", As::other},
+down          {"blk.#.channel_mix_value",      "model.layers.#.ffn.value"
+                                               " | model.layers.#.feed_forward.value", As::other},
+gate          {"blk.#.channel_mix_receptance", "model.layers.#.feed_forward.receptance", As::other};
 // clang-format on
 
 } // namespace

@@ -9,10 +9,14 @@ namespace role {
 
 // clang-format off
 inline constexpr Role
-rwkv_query      {"blk.#.time_mix_receptance", "model.layers.#.attn.r_proj | model.layers.#.attention.receptance", As::other},
-rwkv_key        {"blk.#.time_mix_key",        "model.layers.#.attn.k_proj | model.layers.#.attention.key",        As::other},
-rwkv_value      {"blk.#.time_mix_value",      "model.layers.#.attn.v_proj | model.layers.#.attention.value",      As::other},
-rwkv_output     {"blk.#.time_mix_output",     "model.layers.#.attn.o_proj | model.layers.#.attention.output",     As::other},
+rwkv_query      {"blk.#.time_mix_receptance", "model.layers.#.attn.r_proj"
+                                              " | model.layers.#.attention.receptance", As::other},
+rwkv_key        {"blk.#.time_mix_key",        "model.layers.#.attn.k_proj"
+                                              " | model.layers.#.attention.key", As::other},
+rwkv_value      {"blk.#.time_mix_value",      "model.layers.#.attn.v_proj"
+                                              " | model.layers.#.attention.value", As::other},
+rwkv_output     {"blk.#.time_mix_output",     "model.layers.#.attn.o_proj"
+                                              " | model.layers.#.attention.output", As::other},
 rwkv_blends     {"blk.#.time_mix_lerp_fused", "model.layers.#.blend.*"},
 rwkv_mlp_norm   {"blk.#.attn_norm_2",         "model.layers.#.ffn_norm | model.layers.#.ln2"};
 // clang-format on

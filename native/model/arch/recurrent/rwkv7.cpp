@@ -24,16 +24,20 @@ struct LowRank {
 // clang-format off
 constexpr LowRank
 decays{"attention.decay_lora_rank", "decay_low_rank_dim", Activation::tanh,
-       {"blk.#.time_mix_w1", "model.layers.#.attn.w_lora.lora.0"}, {"blk.#.time_mix_w2", "model.layers.#.attn.w_lora.lora.2"},
+       {"blk.#.time_mix_w1", "model.layers.#.attn.w_lora.lora.0"},
+       {"blk.#.time_mix_w2", "model.layers.#.attn.w_lora.lora.2"},
        {"blk.#.time_mix_w0", "model.layers.#.attn.w_lora.lora.2.bias"}},
 strengths{"attention.iclr_lora_rank", "a_low_rank_dim", Activation::none,
-       {"blk.#.time_mix_a1", "model.layers.#.attn.a_lora.lora.0"}, {"blk.#.time_mix_a2", "model.layers.#.attn.a_lora.lora.2"},
+       {"blk.#.time_mix_a1", "model.layers.#.attn.a_lora.lora.0"},
+       {"blk.#.time_mix_a2", "model.layers.#.attn.a_lora.lora.2"},
        {"blk.#.time_mix_a0", "model.layers.#.attn.a_lora.lora.2.bias"}},
 value_shares{"attention.value_residual_mix_lora_rank", "v_low_rank_dim", Activation::none,
-       {"blk.#.time_mix_v1", "model.layers.#.attn.v_lora.lora.0"}, {"blk.#.time_mix_v2", "model.layers.#.attn.v_lora.lora.2"},
+       {"blk.#.time_mix_v1", "model.layers.#.attn.v_lora.lora.0"},
+       {"blk.#.time_mix_v2", "model.layers.#.attn.v_lora.lora.2"},
        {"blk.#.time_mix_v0", "model.layers.#.attn.v_lora.lora.2.bias"}},
 gates{"attention.gate_lora_rank", "gate_low_rank_dim", Activation::sigmoid,
-       {"blk.#.time_mix_g1", "model.layers.#.attn.g_lora.lora.0"}, {"blk.#.time_mix_g2", "model.layers.#.attn.g_lora.lora.2"},
+       {"blk.#.time_mix_g1", "model.layers.#.attn.g_lora.lora.0"},
+       {"blk.#.time_mix_g2", "model.layers.#.attn.g_lora.lora.2"},
        {}};
 constexpr Role
 key_scales{"blk.#.time_mix_k_k", "model.layers.#.attn.k_k"},
