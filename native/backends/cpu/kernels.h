@@ -108,14 +108,10 @@ struct Kernels {
     const RecurrentKernels* recurrent;
 };
 
-namespace baseline {
+#ifdef LLAMA_TIER
+namespace LLAMA_TIER {
 const Kernels& kernels();
 }
-namespace avx2 {
-const Kernels& kernels();
-}
-namespace avx512 {
-const Kernels& kernels();
-}
+#endif
 
 } // namespace llama::cpu

@@ -45,6 +45,14 @@ constexpr FormatKernels expanding = [] {
     return kernels;
 }();
 
+// Cheap to unpack, but only the expanded form has its rows in pairs.
+template <class Format>
+#ifdef LLAMA_MULTIPLIES_PAIRS
+constexpr const FormatKernels& cheap = expanding<Format>;
+#else
+constexpr const FormatKernels& cheap = direct<Format>;
+#endif
+
 template <class Format>
 constexpr const FormatKernels& from_codebook = expanding<Centred<Format, Format::offset>, 1>;
 
@@ -55,10 +63,10 @@ const FormatKernels* LLAMA_TIER::format_kernels(Type type) {
     case Type::f32: return &direct<F32>;
     case Type::f16: return &direct<F16>;
     case Type::bf16: return &direct<BF16>;
-    case Type::q4_0: return &direct<Q4_0>;
-    case Type::q4_1: return &direct<Q4_1>;
-    case Type::q8_0: return &direct<Q8_0>;
-    case Type::iq4_nl: return &direct<IQ4_NL>;
+    case Type::q4_0: return &cheap<Q4_0>;
+    case Type::q4_1: return &cheap<Q4_1>;
+    case Type::q8_0: return &cheap<Q8_0>;
+    case Type::iq4_nl: return &cheap<IQ4_NL>;
     case Type::nvfp4: return &direct<NVFP4>;
     case Type::q1_0: return &direct<Q1_0>;
     case Type::q5_0: return &expanding<Q5_0>;

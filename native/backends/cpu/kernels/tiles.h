@@ -11,10 +11,35 @@ namespace {
 #define LLAMA_FOR_TILE(t, v)                                                                                           \
     LLAMA_UNROLL for (int t = 0; t < tokens; ++t) LLAMA_UNROLL for (int v = 0; v < strip_vectors; ++v)
 
+#ifdef LLAMA_MULTIPLIES_PAIRS
+// dot_runs for an expanded format, two rows by two tokens at a time. An odd token is its own partner.
+template <class Format, int tokens>
+void dot_pairs(const std::byte* strip, int b, unsigned run, unsigned group, auto values, auto start, auto take) {
+    constexpr int group_quads = Format::group_size / 4;
+    Ints sums[(tokens + 1) / 2][strip_vectors][2] = {};
+    LLAMA_UNROLL for (int i = 0; i < group_quads; i += 2) {
+        const Quad quad{run, size_t{group} + i / 4, i % 4}, first = quad.first_of_half();
+        LLAMA_UNROLL for (int t = 0; t < tokens; t += 2) {
+            const Ints inputs = pair_inputs(values(t, first), values(lesser(t + 1, tokens - 1), first), quad.i / 2);
+            LLAMA_UNROLL for (int n = 0; n < 2 * strip_vectors; ++n) {
+                const Ints rows = block_at<Format>(strip, b, n / 2).quad({run, quad.half, quad.i + n % 2});
+                sums[t / 2][n / 2][n % 2] = add_pair_dots(sums[t / 2][n / 2][n % 2], inputs, rows);
+            }
+        }
+    }
+    LLAMA_FOR_TILE(t, v) {
+        take(t, v, run * (8 / group_quads) + group, start(t) + join_halves(sums[t / 2][v][0], sums[t / 2][v][1], t % 2));
+    }
+}
+#endif
+
 // Multiplies one group of each of `runs` runs of block b by the tokens' values(t, quad), and calls take(t, v, group,
 // partial) for each chain of dots. Where partials are wide, a chain begins from start(t).
 template <class Format, int tokens, int runs>
 void dot_runs(const std::byte* strip, int b, unsigned first_run, unsigned group, auto values, auto start, auto take) {
+    #ifdef LLAMA_MULTIPLIES_PAIRS
+    if constexpr (requires { Format::is_expanded; }) return dot_pairs<Format, tokens>(strip, b, first_run, group, values, start, take);
+#endif
     constexpr int group_quads = Format::group_size / 4;
     constexpr int chain = lesser(group_quads, chain_length(Format::largest));
     Ints partials[runs][tokens][strip_vectors];
@@ -24,7 +49,7 @@ void dot_runs(const std::byte* strip, int b, unsigned first_run, unsigned group,
             Ints weights[strip_vectors];
             LLAMA_UNROLL for (int v = 0; v < strip_vectors; ++v) weights[v] = block_at<Format>(strip, b, v).quad(quad);
             LLAMA_FOR_TILE(t, v) {
-                const Ints inputs = splat_word(values(t, quad));
+                const auto inputs = quad_inputs(values(t, quad.first_of_half()), quad.i);
                 Ints& partial = partials[r][t][v];
                 if (i % chain != 0) {
                     partial = add_dot<Format::largest>(partial, weights[v], inputs);

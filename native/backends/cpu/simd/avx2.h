@@ -1,4 +1,4 @@
-// AVX2 with FMA and F16C. baseline.h says what each operation means.
+// AVX2 with FMA and F16C, and for the avxvnni tier with dot products too. baseline.h says what each operation means.
 #pragma once
 
 #include "backends/cpu/simd/x86.h"
@@ -6,7 +6,11 @@
 namespace llama::cpu {
 namespace {
 
+#ifdef LLAMA_TIER_avxvnni
+constexpr char tier_name[] = "avxvnni";
+#else
 constexpr char tier_name[] = "avx2";
+#endif
 constexpr int lanes = 8;
 constexpr int registers = 16;
 constexpr int integer_tile_tokens = 4;
@@ -69,9 +73,39 @@ inline void load_transposed(const std::byte* from, size_t stride, Ints (&words)[
 }
 
 inline Ints settled(Ints value) {
-    __asm__("" : "+x"(value));
+    LLAMA_SETTLE("x", value);
     return value;
 }
+
+inline Ints quad_inputs(const int8_t* sixteen, int i) { return cooked(_mm256_set1_epi32(word_at(sixteen + 4 * i))); }
+
+#ifdef LLAMA_TIER_avxvnni
+
+inline Ints add_pair_products(Ints sums, Ints a, Ints b) {
+    LLAMA_ACCUMULATE("%{vex%} vpdpwssd", _mm256_dpwssd_epi32, "x", sums, a, b);
+    return sums;
+}
+
+constexpr int signed_weight_bias = 128;
+constexpr bool partials_are_wide = true;
+constexpr int chain_length(int) { return 8; }
+
+template <int largest>
+Ints add_dot(Ints partial, Ints weights, Ints inputs) {
+    LLAMA_ACCUMULATE("%{vex%} vpdpbusd", _mm256_dpbusd_epi32, "x", partial, weights, inputs);
+    return partial;
+}
+
+template <int largest>
+Ints dot(Ints weights, Ints inputs) {
+    return add_dot<largest>(Ints{}, weights, inputs);
+}
+
+inline Ints widen(Ints partial) { return partial; }
+inline Ints as_multiplier(Ints factors) { return factors; }
+inline Ints widen_times(Ints partial, Ints multiplier) { return partial * multiplier; }
+
+#else
 
 inline Ints add_pair_products(Ints sums, Ints a, Ints b) { return sums + cooked(_mm256_madd_epi16(raw(a), raw(b))); }
 
@@ -97,6 +131,8 @@ Ints add_dot(Ints partial, Ints weights, Ints inputs) {
 inline Ints as_multiplier(Ints factors) { return (factors & 0xffff) | factors << 16; }
 inline Ints widen_times(Ints partial, Ints multiplier) { return add_pair_products(Ints{}, partial, multiplier); }
 inline Ints widen(Ints partial) { return widen_times(partial, cooked(_mm256_set1_epi16(1))); }
+
+#endif
 
 } // namespace
 } // namespace llama::cpu

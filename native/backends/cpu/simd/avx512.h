@@ -61,9 +61,8 @@ inline void load_transposed(const std::byte* from, size_t stride, Ints (&words)[
     words[3] = cooked(_mm512_unpackhi_epi64(high[0], high[1]));
 }
 
-// In assembly, because GCC copies the accumulator before and after the intrinsics.
 inline Ints add_pair_products(Ints sums, Ints a, Ints b) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    LLAMA_ACCUMULATE("vpdpwssd", _mm512_dpwssd_epi32, "v", sums, a, b);
     return sums;
 }
 
@@ -71,9 +70,11 @@ constexpr int signed_weight_bias = 128;
 constexpr bool partials_are_wide = true;
 constexpr int chain_length(int) { return 8; }
 
+inline Ints quad_inputs(const int8_t* sixteen, int i) { return cooked(_mm512_set1_epi32(word_at(sixteen + 4 * i))); }
+
 template <int largest>
 Ints add_dot(Ints partial, Ints weights, Ints inputs) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(inputs));
+    LLAMA_ACCUMULATE("vpdpbusd", _mm512_dpbusd_epi32, "v", partial, weights, inputs);
     return partial;
 }
 
@@ -87,7 +88,7 @@ inline Ints as_multiplier(Ints factors) { return factors; }
 inline Ints widen_times(Ints partial, Ints multiplier) { return partial * multiplier; }
 
 inline Ints settled(Ints value) {
-    __asm__("" : "+v"(value));
+    LLAMA_SETTLE("v", value);
     return value;
 }
 

@@ -87,6 +87,13 @@ constexpr int signed_weight_bias = 128;
 constexpr bool partials_are_wide = true;
 constexpr int chain_length(int) { return 8; }
 
+// The i-th four of sixteen inputs, in the form that a dot takes.
+inline Ints quad_inputs(const int8_t* sixteen, int i) {
+    int32_t word;
+    __builtin_memcpy(&word, sixteen + 4 * i, sizeof word);
+    return word + Ints{};
+}
+
 template <int largest>
 Ints add_dot(Ints partial, Ints weights, Ints inputs) {
     using Pairs = int16_t __attribute__((vector_size(16)));

@@ -10,8 +10,10 @@
 
 #if defined(LLAMA_TIER_avx512)
 #include "backends/cpu/simd/avx512.h"
-#elif defined(LLAMA_TIER_avx2)
+#elif defined(LLAMA_TIER_avx2) || defined(LLAMA_TIER_avxvnni)
 #include "backends/cpu/simd/avx2.h"
+#elif defined(LLAMA_TIER_dotprod) || defined(LLAMA_TIER_i8mm)
+#include "backends/cpu/simd/neon.h"
 #else
 #include "backends/cpu/simd/baseline.h"
 #endif

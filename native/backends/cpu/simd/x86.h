@@ -1,5 +1,8 @@
-// What the AVX2 and AVX-512 tiers share.
+// What the x86 tiers share.
 #pragma once
+
+// The tests put an emulator in place of all this, to run tiers that their machine lacks.
+#ifndef LLAMA_ACCUMULATE
 
 // GCC 12 mistakes the intrinsics' deliberately undefined operands for bugs.
 #pragma GCC diagnostic push
@@ -10,8 +13,20 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
+// sums = intrinsic(sums, a, b). In assembly, because GCC copies the accumulator before and after the intrinsic.
+#define LLAMA_ACCUMULATE(instruction, intrinsic, kind, sums, a, b) __asm__(instruction " %2, %1, %0" : "+" kind(sums) : kind(a), kind(b))
+#define LLAMA_SETTLE(kind, value) __asm__("" : "+" kind(value))
+
+#endif
+
 namespace llama::cpu {
 namespace {
+
+inline int32_t word_at(const void* from) {
+    int32_t word;
+    __builtin_memcpy(&word, from, sizeof word);
+    return word;
+}
 
 // Eight entries of a table. On Zen 4 the gather instructions are slower than these loads, each broadcast and blended
 // in.
