@@ -23,3 +23,17 @@ def tiny(tiny_path):
 def slow_path(tmp_path_factory):
     """A model on which a prompt of 30,000 tokens takes long enough to interrupt, on any machine."""
     return write_tiny_model(tmp_path_factory.mktemp("models") / "slow.gguf", n_layer=8, n_ctx_train=1 << 16)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints the figures that tests recorded with `record_property`, as one Markdown table for each set of columns."""
+    tables = {}
+    for outcome in "passed", "failed":
+        for report in terminalreporter.getreports(outcome):
+            if report.when == "call" and report.user_properties and "peers" in report.keywords:
+                header, row = zip(*report.user_properties, strict=True)
+                tables.setdefault(header, []).append(row)
+    for header, rows in tables.items():
+        terminalreporter.line("")
+        for row in header, ["---"] * len(header), *rows:
+            terminalreporter.line(f"| {' | '.join(row)} |")

@@ -1,6 +1,7 @@
 """`llama cli`: one answer, or a conversation."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from typer import Option
 
 from llama._arguments import INT32_MAX, positive, real
 from llama._settings import DEFAULT_CHECKPOINTS
+from llama.adapter import Adapter
 from llama.cli import options
 from llama.cli.conversation import Conversation
 from llama.cli.options import checked_by
@@ -22,6 +24,14 @@ def _checked_stops(stops: list[str] | None) -> list[str] | None:
     if stops and "" in stops:
         raise typer.BadParameter("it cannot be empty")
     return stops and [options.checked_text(stop) for stop in stops]
+
+
+def _scaled_adapter(text: str) -> tuple[str, float]:
+    source, _, scale = text.rpartition(":")
+    with suppress(ValueError):
+        if source:
+            return source, real("the scale", float(scale))
+    raise UsageError(f"--lora-scaled takes SOURCE:SCALE, such as style.gguf:0.5, not {text!r}")
 
 
 def cli(
@@ -84,6 +94,8 @@ def cli(
     yarn_attn_factor: options.YarnMagnitude = None,
     yarn_beta_fast: options.YarnFast = None,
     yarn_beta_slow: options.YarnSlow = None,
+    lora: Annotated[list[str] | None, Option(metavar="SOURCE", help="A LoRA adapter. Repeatable.")] = None,
+    lora_scaled: Annotated[list[str] | None, Option(metavar="SOURCE:SCALE", help="One with a scale. Repeatable.")] = None,
     gpu_layers: options.GpuLayers = "auto",
     device: options.Device = None,
     repack: options.Repack = True,
@@ -101,6 +113,7 @@ def cli(
     if stretch is not None and rope_freq_scale is not None:
         raise UsageError("give the scale with --rope-scale or with --rope-freq-scale, not both")
 
+    adapters = [(name, 1.0) for name in lora or []] + [_scaled_adapter(text) for text in lora_scaled or []]
     if system_file is not None:
         system = read_text(system_file).removesuffix("\n")
     interactive = interactive or (not is_given and not stdin and sys.stdin.isatty())
@@ -151,6 +164,7 @@ def cli(
         yarn_beta_fast=yarn_beta_fast,
         yarn_beta_slow=yarn_beta_slow,
     )
+    context.set_adapters({Adapter(model, name): scale for name, scale in adapters})
     conversation = Conversation(context, sampler, None if n_predict == -1 else n_predict, stop, raw, system)
     if interactive:
         conversation.run(text)

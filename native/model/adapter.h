@@ -25,7 +25,7 @@ public:
 
     // By the name of the matrix. Null if the adapter leaves it alone.
     const Factors* find(const std::string& name) const;
-    std::span<const std::byte> bytes() const { return {data_.data(), data_.size()}; }
+    const std::map<std::string, Factors>& factors() const { return factors_; }
 
 private:
     Buffer data_;

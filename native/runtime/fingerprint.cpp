@@ -40,16 +40,13 @@ void add_tensor(Digest& digest, const gguf::TensorInfo& tensor) {
     if (tensor.source) tensor.source->release({tensor.data, tensor.size});
 }
 
-uint32_t digest_of(std::span<const ScaledAdapter> adapters, const Graph& graph) {
-    Digest digest;
+uint32_t digest_of(std::span<const ScaledAdapter> adapters) {
+ Digest digest;
     for (const auto& [adapter, scale] : adapters) {
-        for (const UsedWeight& used : weights_of(graph)) {
-            const Adapter::Factors* const factors = adapter->find(used.weight->name);
-            if (!factors) continue;
-            digest.add(used.weight->name);
-            digest.add(std::bit_cast<uint32_t>(scale * factors->scale));
-            for (const Weight* factor : {&factors->down, &factors->up})
-                digest.add_samples({factor->data, factor->bytes()});
+        for (const auto& [name, factors] : adapter->factors()) {
+            digest.add(name);
+            digest.add(std::bit_cast<uint32_t>(scale * factors.scale));
+            for (const Weight* factor : {&factors.down, &factors.up}) digest.add_samples({factor->data, factor->bytes()});
         }
     }
     return digest.value;
@@ -86,7 +83,7 @@ uint32_t digest_of(const gguf::File& model) {
 Fingerprint Fingerprint::of(uint32_t model_digest, const Graph& graph, std::span<const ScaledAdapter> adapters) {
     Fingerprint result;
     result.model = model_digest;
-    result.adapters = digest_of(adapters, graph);
+    result.adapters = digest_of(adapters);
     Digest layout;
     for (const KvShape& cache : graph.memory.caches) {
         for (const int number : {cache.n_heads, cache.key_size, cache.value_size, cache.window, int{cache.encoded}}) {

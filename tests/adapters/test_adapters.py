@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 
 import gguf
 import numpy as np
@@ -173,3 +174,34 @@ def test_a_peft_folder_that_does_not_fit(tmp_path, model, settings, extra, cause
     save_file(load_file(weights) | extra, weights)
     with pytest.raises(llama.LlamaError, match=cause):
         llama.Adapter(model, folder)
+
+
+def test_a_saved_state_needs_the_adapters_that_made_it(files, tmp_path):
+    model = llama.Model(files["tied-tables"][0])
+    adapter = llama.Adapter(model, files["tied-tables"][1])
+    with llama.Context(model) as context:
+        context.set_adapters(adapter)
+        context.decode(TOKENS)
+        context.save_state(tmp_path / "state")
+        context.load_state(tmp_path / "state")
+        context.set_adapters({adapter: 0.5})
+        with pytest.raises(llama.LlamaError, match="adapters"):
+            context.load_state(tmp_path / "state")
+
+
+def test_the_commands(files, model, tmp_path):
+    base, folder = files["projections"]
+    converted = tmp_path / "my lora.gguf"
+
+    def command(*args):
+        return subprocess.run([sys.executable, "-m", "llama", *args], capture_output=True, check=True).stdout.decode()
+
+    command("convert", folder, "--base", base, "-o", converted)
+    flags = ["--lora", folder, "--lora-scaled", f"{converted}:0.5"]
+    answer = command("cli", "-m", base, "--raw", "-p", "the", "-n", "8", "--temp", "0", "--no-stdin", *flags)
+    with llama.Context(model) as context:
+        greedy = llama.Sampler(model, temperature=0)
+        plain = context.generate("the", greedy, max_tokens=8).text
+        context.set_adapters({llama.Adapter(model, folder): 1.5})
+        assert plain not in answer
+        assert context.generate("the", greedy, max_tokens=8).text in answer
