@@ -5,7 +5,15 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.3',
-  default_options: ['buildtype=release', 'cpp_std=c++20', 'c_std=c99', 'warning_level=2'],
+  default_options: [
+    'buildtype=release',
+    'cpp_std=c++20',
+    'c_std=c99',
+    'warning_level=2',
+    # Parsing headers is most of the work of compiling a file, so each library is compiled as one.
+    'unity=on',
+    'unity_size=1000',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -13,6 +21,10 @@ threads = dependency('threads')
 
 # A compiler that fuses a multiply and an add in one loop and not in another would break the same-bits promise.
 add_project_arguments(cpp.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'), language: 'cpp')
+
+if get_option('emulate_tiers')
+  add_project_arguments('-DLLAMA_EMULATES_TIERS', language: 'cpp')
+endif
 
 # The only C is what Cython writes, and its helpers do not use all their parameters.
 add_project_arguments(meson.get_compiler('c').get_supported_arguments('-Wno-unused-parameter'), language: 'c')

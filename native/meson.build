@@ -1,31 +1,18 @@
-# The layers, lowest first. Each includes only those before it, and adds its files to core_sources.
 core_includes = include_directories('.')
-core_sources = []
-kernel_libraries = []
+core_settings = {'include_directories': core_includes, 'gnu_symbol_visibility': 'inlineshidden', 'pic': true}
 core_libraries = []
+kernel_libraries = []
 capi_sources = []
 
-subdir('base')
-subdir('quant')
-subdir('gguf')
-subdir('graph')
-subdir('backends')
-subdir('text')
-subdir('sampling')
-subdir('memory')
-subdir('model')
-subdir('runtime')
+# The layers, lowest first. Each includes only those before it, and lists its files in core_sources.
+foreach layer : ['base', 'quant', 'gguf', 'graph', 'backends', 'text', 'sampling', 'memory', 'model', 'runtime']
+  core_sources = []
+  subdir(layer)
+  core_libraries += static_library('llama-' + layer, core_sources, dependencies: threads, kwargs: core_settings)
+endforeach
 subdir('capi')
 
-core_library = static_library(
-  'llama-core',
-  core_sources,
-  include_directories: core_includes,
-  link_whole: kernel_libraries + core_libraries,
-  dependencies: threads,
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-)
+core_library = static_library('llama-core', link_whole: kernel_libraries + core_libraries, kwargs: core_settings)
 
 # For the native tests, which reach below the C API.
 core_dependency = declare_dependency(include_directories: core_includes, link_with: core_library, dependencies: threads)

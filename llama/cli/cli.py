@@ -95,7 +95,9 @@ def cli(
     yarn_beta_fast: options.YarnFast = None,
     yarn_beta_slow: options.YarnSlow = None,
     lora: Annotated[list[str] | None, Option(metavar="SOURCE", help="A LoRA adapter. Repeatable.")] = None,
-    lora_scaled: Annotated[list[str] | None, Option(metavar="SOURCE:SCALE", help="One with a scale. Repeatable.")] = None,
+    lora_scaled: Annotated[
+        list[str] | None, Option(metavar="SOURCE:SCALE", help="One with a scale. Repeatable.")
+    ] = None,
     gpu_layers: options.GpuLayers = "auto",
     device: options.Device = None,
     repack: options.Repack = True,

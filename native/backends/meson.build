@@ -23,7 +23,17 @@ core_sources += files(
 tiers = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma', '-mf16c']
-  tiers += {'avx2': avx2, 'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mavx512vnni']}
+  avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mavx512vnni']
+  # Its few new instructions are in assembly, so the compiler need not know them.
+  avxvnni = avx2
+  if get_option('emulate_tiers')
+    emulator = meson.project_source_root() / 'tests' / 'native' / 'emulated_x86.h'
+    avx512 = avx2 + ['-include', emulator, '-O1', '-Wno-psabi', '-Wno-ignored-attributes']
+    avxvnni = avx512
+  endif
+  tiers += {'avx2': avx2, 'avxvnni': avxvnni, 'avx512': avx512}
+elif host_machine.cpu_family() == 'aarch64'
+  tiers += {'dotprod': ['-march=armv8.2-a+dotprod'], 'i8mm': ['-march=armv8.2-a+dotprod+i8mm']}
 endif
 
 foreach tier, flags : tiers
@@ -33,8 +43,6 @@ foreach tier, flags : tiers
     'cpu/kernels/recurrent.cpp',
     'cpu/kernels/tier.cpp',
     cpp_args: flags + ['-DLLAMA_TIER=' + tier, '-DLLAMA_TIER_' + tier],
-    include_directories: core_includes,
-    gnu_symbol_visibility: 'inlineshidden',
-    pic: true,
+    kwargs: core_settings,
   )
 endforeach

@@ -8,9 +8,6 @@ using namespace llama::capi;
 
 namespace {
 
-const gguf::Metadata& metadata_of(const llama_model* model) { return live(model).gguf.file.metadata; }
-const gguf::Metadata& metadata_of(const llama_adapter_lora* adapter) { return live(adapter).metadata; }
-
 const gguf::Entry& scalar_entry(const gguf::Metadata& metadata, int32_t index) {
     int32_t remaining = index;
     for (const gguf::Entry& entry : metadata.entries()) {

@@ -53,8 +53,6 @@ uint64_t sum_over_tensors(const llama_model* model, auto measure) {
     });
 }
 
-const gguf::Metadata& metadata_of(const llama_model* model) { return live(model).gguf.file.metadata; }
-
 llama_model* load(const llama_model_params& params, auto read) {
     return guard_pointer([&] {
         const int64_t start = now_us();

@@ -33,3 +33,10 @@ struct llama_model : llama::capi::Handle<llama_model> {
     // The caller's share, which llama_model_free gives up. Each context holds another.
     std::shared_ptr<llama_model> callers_share;
 };
+
+namespace llama::capi {
+
+inline const gguf::Metadata& metadata_of(const llama_model* model) { return live(model).gguf.file.metadata; }
+inline const gguf::Metadata& metadata_of(const llama_adapter_lora* adapter) { return live(adapter).metadata; }
+
+} // namespace llama::capi

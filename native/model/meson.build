@@ -1,13 +1,6 @@
 core_sources += files(
   'adapter.cpp',
   'architecture.cpp',
-  'blocks/attention.cpp',
-  'blocks/delta_net.cpp',
-  'blocks/mamba.cpp',
-  'blocks/mlp.cpp',
-  'blocks/qwen4.cpp',
-  'blocks/recurrent.cpp',
-  'blocks/rwkv.cpp',
   'checkpoint.cpp',
   'checkpoint_keys.cpp',
   'decoder.cpp',
@@ -19,4 +12,5 @@ core_sources += files(
 )
 
 subdir('arch')
+subdir('blocks')
 subdir('quantize')

@@ -41,12 +41,13 @@ void add_tensor(Digest& digest, const gguf::TensorInfo& tensor) {
 }
 
 uint32_t digest_of(std::span<const ScaledAdapter> adapters) {
- Digest digest;
+    Digest digest;
     for (const auto& [adapter, scale] : adapters) {
         for (const auto& [name, factors] : adapter->factors()) {
             digest.add(name);
             digest.add(std::bit_cast<uint32_t>(scale * factors.scale));
-            for (const Weight* factor : {&factors.down, &factors.up}) digest.add_samples({factor->data, factor->bytes()});
+            for (const Weight* factor : {&factors.down, &factors.up})
+                digest.add_samples({factor->data, factor->bytes()});
         }
     }
     return digest.value;

@@ -5,11 +5,7 @@
 #include "base/error.h"
 
 namespace llama::text {
-namespace {
-
-constexpr size_t npos = std::string_view::npos;
-
-} // namespace
+namespace {} // namespace
 
 SentencePiece::SentencePiece(const gguf::Metadata& metadata, const TokenTable& table, Options options)
     : table_(table), unknown_(options.unknown), prefix_(read_prefix(metadata, options.add_space_prefix)) {
@@ -22,7 +18,7 @@ SentencePiece::SentencePiece(const gguf::Metadata& metadata, const TokenTable& t
             fail(Status::bad_format, "token ", token, " is marked as a byte, but reads ", quote(stored));
         }
         if (!table.is_ordinary(token)) continue;
-        for (size_t at = stored.find(stored_space, 1); at != npos; at = stored.find(stored_space, at + 1)) {
+        for (size_t at = stored.find(stored_space, 1); at != stored.npos; at = stored.find(stored_space, at + 1)) {
             cuts_.forbid_after(stored[at - 1]);
             if (stored.substr(0, at).ends_with(stored_space)) cuts_.forbid_after(' ');
         }
@@ -55,7 +51,7 @@ void SentencePiece::encode(std::string_view text, bool starts_prompt, Encoding& 
 
 void SentencePiece::encode_word(std::string_view word, bool add_space, Encoding& out) const {
     out.spelling = add_space ? stored_space : "";
-    for (size_t at; (at = word.find(' ')) != npos; word.remove_prefix(at + 1)) {
+    for (size_t at; (at = word.find(' ')) != word.npos; word.remove_prefix(at + 1)) {
         out.spelling.append(word, 0, at) += stored_space;
     }
     encode_spelling(out.spelling += word, out);
@@ -76,7 +72,7 @@ void SentencePiece::add_part(Token token, std::string_view spelling, bool& after
 
 void SentencePiece::decode(std::string_view stored, std::string& out) const {
     if (const auto byte = named_byte(stored)) return out.push_back(static_cast<char>(*byte));
-    for (size_t at; (at = stored.find(stored_space)) != npos; stored.remove_prefix(at + stored_space.size())) {
+    for (size_t at; (at = stored.find(stored_space)) != stored.npos; stored.remove_prefix(at + stored_space.size())) {
         out.append(stored, 0, at) += ' ';
     }
     out += stored;

@@ -7,12 +7,13 @@ namespace llama::text {
 namespace {
 
 // The first code point of each run of one class, with the class's bit number as one more hex digit.
-constexpr uint32_t runs[] = {
+constexpr uint32_t class_runs[] = {
 #include "text/unicode_table.inc"
 };
 
 constexpr CharClass classify(char32_t code) {
-    const uint32_t run = *(std::upper_bound(std::begin(runs), std::end(runs), uint32_t{code} << 4 | 0xF) - 1);
+    const uint32_t run =
+        *(std::upper_bound(std::begin(class_runs), std::end(class_runs), uint32_t{code} << 4 | 0xF) - 1);
     return static_cast<CharClass>(1 << (run & 0xF));
 }
 

@@ -11,12 +11,10 @@ foreach name : families
 endforeach
 configure_file(output: 'families.h', configuration: {'LLAMA_FAMILIES': list})
 
-# The files are short and their headers are not, so they are compiled as one. They run only while a model loads.
+# The files are short and their headers are not, so they are always compiled as one. They run only while a model loads.
 core_libraries += static_library(
   'families',
   family_sources,
-  include_directories: core_includes,
   override_options: ['unity=on', 'unity_size=1000', 'optimization=1'],
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
+  kwargs: core_settings,
 )
