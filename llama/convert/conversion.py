@@ -20,7 +20,7 @@ from llama.convert.quants import FILE_TYPES
 from llama.convert.recipes import Piece
 from llama.convert.repository import Repository
 from llama.convert.vocabulary import read_vocabulary
-from llama.convert.weights import StoredTensor, list_tensors
+from llama.convert.weights import FLOAT_SIZES, StoredTensor, list_tensors
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 QUANTIZATION_VERSION = 2  # of GGUF's block formats
@@ -65,7 +65,8 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
 
 def _exact_type(tensors: Iterable[StoredTensor]) -> str:
     """MXFP4 stays as it is. BF16 holds FP8 times its scale far more closely than FP8 held the original."""
-    types = {"BF16" if each.dtype == FP8 else each.dtype for each in tensors if len(each.shape) > 1} - {MXFP4}
+    types = {"BF16" if each.dtype == FP8 else each.dtype for each in tensors if len(each.shape) > 1}
+    types &= FLOAT_SIZES.keys()  # Masks and positions are stored too, but never converted.
     return types.pop() if types in ({"F16"}, {"BF16"}) else "F32"
 
 

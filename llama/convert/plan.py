@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # Where a multimodal checkpoint keeps its language model. Its other tensors are then left out.
 LANGUAGE_PREFIXES = {"model.language_model.": "model.", "language_model.": ""}
+HEADS = ("lm_head.", "score.")
 # What some checkpoints store although it follows from config.json, and the heads that draft further tokens.
 IGNORED = ["*rotary_emb.*inv_freq", "*rotary_emb.cos_cached", "*rotary_emb.sin_cached", "mtp.*"]
 
@@ -69,10 +70,10 @@ def plan_tensors(stored: dict[str, StoredTensor], config: Config, weight_type: s
 
 def by_usual_names(stored: dict[str, StoredTensor], config: Config | None = None) -> dict[str, StoredTensor]:
     if any(name.startswith(tuple(LANGUAGE_PREFIXES)) for name in stored):
-        kept = (*LANGUAGE_PREFIXES, "lm_head.")
+        kept = (*LANGUAGE_PREFIXES, *HEADS)
         stored = {_renamed(name, LANGUAGE_PREFIXES): t for name, t in stored.items() if name.startswith(kept)}
-    elif "embed_tokens.weight" in stored:  # a decoder saved without its head, as embedders are
-        stored = {f"model.{name}": tensor for name, tensor in stored.items()}
+    if any(name.startswith(("embed_tokens.", "layers.")) for name in stored):  # a bare decoder, as embedders are
+        stored = {name if name.startswith(HEADS) else f"model.{name}": tensor for name, tensor in stored.items()}
     stored = {_renamed(name, config.renames if config else {}): tensor for name, tensor in stored.items()}
     stored = {_with_modern_suffix(name): tensor for name, tensor in stored.items()}
     patterns = IGNORED + (config.ignored if config else [])
