@@ -13,17 +13,22 @@ from llama.convert.sentence_modules import read_modules
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 MAX_DEPTH = 4  # of the settings that a family may read
+# These describe the head, which is the outer model's. A nested config may be saved with defaults for them.
+OUTER_SETTINGS = ("architectures", "id2label")
 SAVED_INFINITY = {"__float__": "Infinity"}  # as transformers writes it
 
 
 class Config:
     """A config.json that has been checked to describe a model that this version runs."""
 
-    def __init__(self, path: Path, label: str) -> None:
+    def __init__(self, path: Path, label: str, *, reads_weights: bool = True) -> None:
         settings = Header()
         modules = read_modules(path.parent, label)
         try:
-            for name, value in _flatten(_language_settings(read_json_object(path)) | modules):
+            stated = _language_settings(read_json_object(path))
+            if reads_weights:
+                _check_quantization(stated.get("quantization_config"))
+            for name, value in _flatten(stated | modules):
                 settings.set(name, value)
             self.metadata, self.layout = settings.convert()
         except ModelFormatError as error:
@@ -40,20 +45,22 @@ def _language_settings(stated: dict[str, Any]) -> dict[str, Any]:
     """Those of the language model, which a multimodal checkpoint nests, with RoPE's under one name."""
     settings = dict(stated)
     if isinstance(inner := settings.pop("text_config", None), dict):
-        settings |= inner
+        settings |= {name: value for name, value in inner.items() if name not in OUTER_SETTINGS or name not in stated}
         if not (isinstance(inner.get("model_type"), str) and architecture_for(inner["model_type"])):
             settings["model_type"] = stated.get("model_type")
-    quantization = settings.get("quantization_config")
-    if quantization and not (isinstance(quantization, dict) and quantization.get("quant_method") in ("fp8", "mxfp4")):
-        raise UnsupportedModelError(
-            "it has a quantization_config other than fp8 and mxfp4: convert the model's unquantized checkpoint"
-        )
 
     name = "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
     rope = settings.pop(name, None) or {}
     if not isinstance(rope, dict):
         raise ModelFormatError(f"{name} is {quote(rope)}, but must be an object")
     return settings | {"rope": rope}
+
+
+def _check_quantization(quantization: object) -> None:
+    if quantization and not (isinstance(quantization, dict) and quantization.get("quant_method") in ("fp8", "mxfp4")):
+        raise UnsupportedModelError(
+            "it has a quantization_config other than fp8 and mxfp4: convert the model's unquantized checkpoint"
+        )
 
 
 def _flatten(settings: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:

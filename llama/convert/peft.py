@@ -22,7 +22,20 @@ from llama.errors import LlamaError, ModelFormatError, UnsupportedModelError
 
 FACTOR = re.compile(r"(.+)\.lora_(?:embedding_)?([AB])(?:\.weight)?")
 # Settings that change what the factors mean.
-REFUSED = ("use_dora", "use_qalora", "alora_invocation_tokens", "layer_replication", "target_parameters")
+REFUSED = (
+    "use_dora",
+    "use_qalora",
+    "use_bdlora",
+    "arrow_config",
+    "kasa_config",
+    "alora_invocation_tokens",
+    "layer_replication",
+    "target_parameters",
+)
+# Ways to start that change the base's weights, as PEFT does again whenever it loads such an adapter.
+BASE_CHANGING_STARTS = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
+# PEFT adapts T5's one table apart for each of its uses, and Muse Glimmer's after the norm that follows it.
+UNUSUAL_TABLES = ("t5", "muse-glimmer")
 # Every family arranges these as its metadata implies. For any other, it takes the base's config.json to know.
 PLAIN = re.compile(r"(token_embd|output|blk\.\d+\.(attn_(q|k|v|output)|ffn_(gate|up|down)))\.weight")
 
@@ -35,17 +48,17 @@ class Module:
     down: StoredTensor
     up: StoredTensor
 
+    @property
+    def is_table(self) -> bool:
+        return ".lora_embedding_" in self.down.name
+
 
 def write_adapter(
     repository: Repository, settings_path: Path, weights: Path, base: Path, output: Path, *, progress: bool
 ) -> None:
     label, settings, model = repository.label, read_json_object(settings_path), Header(base, all_parts=True)
-    if settings.get("peft_type", "LORA") != "LORA":
-        raise UnsupportedModelError(
-            f"'{label}' is a {quote(settings['peft_type'])} adapter, and only LoRA is supported"
-        )
-    if used := [name for name in REFUSED if settings.get(name)]:
-        raise UnsupportedModelError(f"'{label}' has {used[0]}, which is not supported")
+    _check_settings(settings, label)
+    architecture = model.metadata()["general.architecture"]
     stored = {name.removeprefix("base_model.model."): tensor for name, tensor in list_tensors([weights]).items()}
 
     modules = _modules(by_usual_names(stored), label)
@@ -55,13 +68,20 @@ def write_adapter(
     ]
     if doubtful:
         config = _base_config(repository, settings, doubtful[0], progress=progress)
+        if (trained_for := config.metadata["general.architecture"]) != architecture:
+            raise ModelFormatError(
+                f"'{label}' is for a {quote(trained_for)} model, and this one is {quote(architecture)}"
+            )
         modules = _modules(by_usual_names(stored, config), label)
         targets = _targets(config.layout, modules)
     if unused := _unused(modules, targets):
         raise ModelFormatError(f"'{label}' adapts {quote_some(unused)}, which is no matrix of this model")
+    tables = [module.name for module in modules.values() if module.is_table]
+    if tables and architecture in UNUSUAL_TABLES:
+        raise UnsupportedModelError(f"'{label}' adapts the table {quote(tables[0])}, which {architecture} cannot take")
 
     header = Header()
-    header.set("general.architecture", model.metadata()["general.architecture"])
+    header.set("general.architecture", architecture)
     header.set("general.type", "adapter")
     header.set("general.name", repository.name)
     header.set("adapter.type", "lora")
@@ -69,21 +89,33 @@ def write_adapter(
     header.set("adapter.lora.alpha", np.float32(alpha))
     data = []
     for role, recipe, sources in targets:
-        factors = [_factors(role, recipe, module, label) for module in sources]
-        if len({down.shape for down, _ in factors}) > 1:
+        if len({module.down.shape[0] for module in sources}) > 1:
             raise UnsupportedModelError(f"in '{label}', the experts of {role.name} differ in rank")
-        # A file has one alpha, so any other scale is folded into the weights.
-        ratios = np.array([_scale(settings, module, label) for module in sources])
-        ratios *= sources[0].down.shape[0] / alpha
-        down, up = np.stack([pair[0] for pair in factors]), np.stack([pair[1] for pair in factors])
-        for suffix, values in (("lora_a", down), ("lora_b", up * ratios.astype(np.float32)[:, None, None])):
+        downs, ups = [], []
+        for module in sources:
+            down, up = _factors(role, recipe, module, label)
+            downs.append(down)
+            # A file has one alpha, so any other scale is folded into the weights.
+            ups.append(up * np.float32(_scale(settings, module, label) * module.down.shape[0] / alpha))
+        for suffix, values in (("lora_a", np.concatenate(downs)), ("lora_b", np.concatenate(ups))):
             if not np.isfinite(values).all():
                 raise ModelFormatError(f"in '{label}', the factors of {quote(sources[0].name)} are not finite")
-            header.add_tensor(f"{role.name}.{suffix}", "F32", values.shape[::-1][: len(role.shape)])
+            header.add_tensor(f"{role.name}.{suffix}", "F32", values.shape[::-1][: max(len(role.shape), 2)])
             data.append(encode("F32", values.ravel()))
     with Writer(header, output) as writer:
         for piece in data:
             writer.write(piece)
+
+
+def _check_settings(settings: dict[str, Any], label: str) -> None:
+    if (kind := settings.get("peft_type", "LORA")) != "LORA":
+        raise UnsupportedModelError(f"'{label}' is a {quote(kind)} adapter, and only LoRA is supported")
+    if used := [name for name in REFUSED if settings.get(name)]:
+        raise UnsupportedModelError(f"'{label}' has {used[0]}, which is not supported")
+    if str(start := settings.get("init_lora_weights")).lower().startswith(BASE_CHANGING_STARTS):
+        raise UnsupportedModelError(
+            f"'{label}' has init_lora_weights {quote(start)}, which changes its base too: merge the two with PEFT"
+        )
 
 
 def _modules(stored: dict[str, StoredTensor], label: str) -> dict[str, Module]:
@@ -112,7 +144,7 @@ def _targets(layout: list[LayoutTensor], modules: dict[str, Module]) -> list[Tar
 def _target(role: LayoutTensor, modules: dict[str, Module]) -> Iterator[Target]:
     for recipe in map(Recipe.parse, role.recipes.split("|")):
         names = recipe.source_names(role, modules.__contains__)
-        if names and not recipe.each and len(role.shape) > 1 and all(name in modules for name in names):
+        if names and not recipe.each and all(name in modules for name in names):
             yield role, recipe, [modules[name] for name in names]
             return
 
@@ -123,11 +155,11 @@ def _unused(modules: dict[str, Module], targets: list[Target]) -> list[str]:
 
 def _base_config(repository: Repository, settings: dict[str, Any], module: str, *, progress: bool) -> Config:
     if "config.json" in repository.files:
-        return Config(repository.fetch("config.json"), repository.label)
+        return Config(repository.fetch("config.json"), repository.label, reads_weights=False)
     name = settings.get("base_model_name_or_path") or ""
     try:
         with open_repository(parse_source(str(name)).place, progress=progress) as base:
-            return Config(base.fetch("config.json"), base.label)
+            return Config(base.fetch("config.json"), base.label, reads_weights=False)
     except LlamaError as error:
         raise type(error)(
             f"to place {quote(module)}, '{repository.label}' needs a copy of its base's config.json: {error}"
@@ -154,24 +186,32 @@ def _scale(settings: dict[str, Any], module: Module, label: str) -> float:
 
 
 def _factors(role: LayoutTensor, recipe: Recipe, module: Module, label: str) -> tuple[Values, Values]:
-    """lora_a and lora_b. The recipe is tried on each weight's row and column numbers, to see where it moves them."""
+    """lora_a and lora_b, for each matrix that the recipe makes of the module."""
     down, up = (tensor.read(0, tensor.count).reshape(tensor.shape) for tensor in (module.down, module.up))
-    is_table = role.quant_class == "embedding"
-    transposed = is_table or recipe.steps[:1] == (("transpose", ()),)  # as a table and a Conv1D store theirs
-    shape = len(up), down.shape[1]
-    outs, ins = (np.broadcast_to(numbers, shape) for numbers in np.indices(shape, np.float32, sparse=True))
+    outs, ins = _origins(role, recipe, module, label)
+    by_row, by_column, rows, columns = up, down.T, outs, ins
+    if outs[0, 0, 0] != outs[0, 0, -1]:  # The file's matrix is the module's, transposed.
+        by_row, by_column, rows, columns = by_column, by_row, columns, rows
+    rows_stay_whole = not recipe.steps or ((rows == rows[:, :, :1]).all() and (columns == columns[:, :1]).all())
+    if not (recipe.only_moves and rows_stay_whole):
+        raise UnsupportedModelError(f"'{label}' adapts {quote(module.name)}, which this model stores in another form")
+    by_row, by_column = by_row[rows[:, :, 0].astype(int)], by_column[columns[:, 0].astype(int)]
+    return (by_row, by_column) if module.is_table else (by_column.swapaxes(1, 2), by_row)
+
+
+def _origins(role: LayoutTensor, recipe: Recipe, module: Module, label: str) -> tuple[Values, Values]:
+    """Each weight's output and input in the module, as [matrix, row, column], from trying the recipe on those."""
+    shape = module.up.shape[0], module.down.shape[1]
+    transposed = module.is_table or recipe.steps[:1] == (("transpose", ()),)  # as a table and a Conv1D store theirs
+    numbers = (np.broadcast_to(each, shape) for each in np.indices(shape, np.float32, sparse=True))
     wrong = ModelFormatError(
         f"in '{label}', {quote(module.name)} is {shape[0]} by {shape[1]}, which does not fit this model"
     )
     try:
-        outs, ins = (recipe.apply(numbers.T if transposed else numbers) for numbers in (outs, ins))
+        outs, ins = (recipe.apply(each.T if transposed else each) for each in numbers)
     except (ValueError, IndexError) as error:
         raise wrong from error
-    if outs.shape != role.shape[1::-1]:
+    if not recipe.makes(role, outs.shape):
         raise wrong
-    if is_table:
-        outs, ins = outs.T, ins.T
-    if not recipe.only_moves or (recipe.steps and not ((outs == outs[:, :1]).all() and (ins == ins[:1]).all())):
-        raise UnsupportedModelError(f"'{label}' adapts {quote(module.name)}, which this model stores in another form")
-    down, up = down[:, ins[0].astype(int)], up[outs[:, 0].astype(int)]
-    return down.T if is_table else down, up
+    stacked = (-1, *(*role.shape, 1)[1::-1])
+    return outs.reshape(stacked), ins.reshape(stacked)

@@ -102,6 +102,10 @@ class Recipe:
                 for index in range(source.shape[0] if self.each else 1):
                     yield partial(self._read_whole, role, source, index, label)
 
+    def makes(self, role: LayoutTensor, shape: Sequence[int]) -> bool:
+        """Whether that is the shape that the steps should leave, each time that they are applied."""
+        return _without_ones(shape) == _without_ones(self._source_shape(role)[self.each :])
+
     def _source_shape(self, role: LayoutTensor) -> tuple[int, ...]:
         return role.shape[-2::-1] if "*" in self.stem else role.shape[::-1]
 
@@ -121,8 +125,7 @@ class Recipe:
             values = self.apply(values.reshape(*shape[:-1], -1))
         except (ValueError, IndexError) as error:
             raise _misshapen(source, label, "config.json implies another") from error
-        made = (*values.shape[:-1], values.shape[-1] * unit)
-        if _without_ones(made) != _without_ones(self._source_shape(role)[self.each :]):
+        if not self.makes(role, (*values.shape[:-1], values.shape[-1] * unit)):
             raise _misshapen(source, label, "config.json implies another")
         return values.ravel()
 

@@ -144,6 +144,7 @@ Adapter::Adapter(const gguf::File& file, const std::string& architecture, const 
 
         const auto [weight, use] = target->second;
         const int64_t rank = tensor.shape[0];
+        if (rank == 0) fail(Status::bad_format, "'", up, "' has the rank 0");
         if (rank > max_rank)
             fail(Status::unsupported, "'", up, "' has the rank ", rank, ", and the limit is ", max_rank);
         const float scale = alpha != 0 ? alpha / static_cast<float>(rank) : 1;

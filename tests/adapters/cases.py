@@ -17,6 +17,7 @@ from families.tasks import some_tokens
 FIXTURE = Path(__file__).with_name("peft_logits.json")
 TOKENS = some_tokens(70)
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+TABLES = ["embed_tokens", "shared", "wte", "wpe"]
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ class AdapterCase:
     targets: list
     settings: dict = field(default_factory=dict)
     seed: int = 1
+    prefix: str = ""  # of the modules' names, where the checkpoint leaves one out
 
-    def write(self, folder):
+    def write(self, folder, checkpoint=""):
         settings = {"peft_type": "LORA", "r": 4, "lora_alpha": 2, "target_modules": self.targets} | self.settings
+        settings["base_model_name_or_path"] = str(checkpoint)
         shapes, tensors = read_fixture(self.base)["shapes"], {}
         if "lm_head" in self.targets:
             shapes.setdefault("lm_head.weight", shapes["model.embed_tokens.weight"])
@@ -35,10 +38,10 @@ class AdapterCase:
             module, last = re.match(r"((?:.*\.)?(\w+))\.\w+$", name).groups()
             if last not in self.targets or len(shape) != 2:
                 continue
-            is_table, rank = last == "embed_tokens", settings.get("rank_pattern", {}).get(last, settings["r"])
+            is_table, rank = last in TABLES, settings.get("rank_pattern", {}).get(last, settings["r"])
             rows, columns = shape[::-1] if is_table or settings.get("fan_in_fan_out") else shape
             for factor, size in {"A": (rank, columns), "B": (rows, rank)}.items():
-                key = f"base_model.model.{module}." + (
+                key = f"base_model.model.{self.prefix}{module}." + (
                     f"lora_embedding_{factor}" if is_table else f"lora_{factor}.weight"
                 )
                 tensors[key] = Case({}, seed=self.seed).tensor(key, size)
@@ -58,6 +61,15 @@ CASES = {
         seed=2,
     ),
     "scaled-embedding": AdapterCase("granite", ["embed_tokens", "o_proj"]),
+    "conv1d": AdapterCase(
+        "gpt2", ["c_attn", "c_proj", "c_fc", "wte", "wpe"], {"fan_in_fan_out": True}, prefix="transformer."
+    ),
+    "fused": AdapterCase("phi-window", ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"]),
+    "reordered-heads": AdapterCase(
+        "qwen35", [*PROJECTIONS, "in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
+    ),
+    "one-row": AdapterCase("qwen3next", ["in_proj_qkvz", "in_proj_ba", "shared_expert_gate"]),
+    "latent-heads": AdapterCase("deepseek2-lite", ["q_proj", "kv_a_proj_with_mqa", "kv_b_proj"]),
 }
 
 
@@ -67,7 +79,8 @@ def peft_logits(case, folder):
     import transformers
 
     base = all_cases()[case.base].write_checkpoint(folder / "base", read_fixture(case.base)["shapes"])
-    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32).eval()
+    auto_class = getattr(transformers, all_cases()[case.base].task.auto_class)
+    model = auto_class.from_pretrained(base, dtype=torch.float32).eval()
     with torch.no_grad():
         plain = model(input_ids=torch.tensor([TOKENS])).logits[0].numpy()
         model = peft.PeftModel.from_pretrained(model, case.write(folder / "adapter")).eval()

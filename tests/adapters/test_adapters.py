@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import llama
-from adapters.cases import CASES, FIXTURE, TOKENS
-from families.case import all_cases, read_fixture, worst_error
+from adapters.cases import CASES, FIXTURE, TOKENS, AdapterCase
+from families.case import all_cases, read_fixture, worst_error, write_config
 from families.tasks import assert_same_bits
 from llama.convert import convert, convert_adapter
 from peers.tools import peer_python
@@ -23,7 +23,10 @@ def files(tmp_path_factory):
     for base in {case.base for case in CASES.values()}:
         checkpoint = all_cases()[base].write_checkpoint(folder / base, read_fixture(base)["shapes"])
         convert(checkpoint, folder / f"{base}.gguf", "f32", progress=False)
-    return {name: (folder / f"{case.base}.gguf", case.write(folder / f"{name}-lora")) for name, case in CASES.items()}
+    return {
+        name: (folder / f"{case.base}.gguf", case.write(folder / f"{name}-lora", folder / case.base))
+        for name, case in CASES.items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +151,7 @@ QUERY = "blk.0.attn_q.weight"
         ({f"{QUERY}.lora_a": DOWN * np.nan, f"{QUERY}.lora_b": UP}, "llama", "not finite"),
         ({"blk.9.attn_q.weight.lora_a": DOWN}, "llama", "adapts nothing"),
         ({"a": DOWN}, "llama", "adapts nothing"),
+        ({f"{QUERY}.lora_a": DOWN[:0], f"{QUERY}.lora_b": UP[:, :0]}, "llama", "rank 0"),
     ],
 )
 def test_a_file_that_does_not_fit(tmp_path, model, tensors, architecture, cause):
@@ -159,6 +163,8 @@ def test_a_file_that_does_not_fit(tmp_path, model, tensors, architecture, cause)
     ("settings", "extra", "cause"),
     [
         ({"use_dora": True}, {}, "use_dora"),
+        ({"init_lora_weights": "pissa_niter_4"}, {}, "changes its base"),
+        ({"init_lora_weights": "OLoRA"}, {}, "changes its base"),
         ({"peft_type": "IA3"}, {}, "IA3"),
         ({"lora_alpha": "big"}, {}, "lora_alpha"),
         ({}, {"base_model.model.lm_head.weight": UP}, "not a LoRA factor"),
@@ -174,6 +180,32 @@ def test_a_peft_folder_that_does_not_fit(tmp_path, model, settings, extra, cause
     save_file(load_file(weights) | extra, weights)
     with pytest.raises(llama.LlamaError, match=cause):
         llama.Adapter(model, folder)
+
+
+def test_an_adapter_of_a_decoder_without_its_head(files, model, tmp_path):
+    folder = CASES["projections"].write(tmp_path / "lora")
+    weights = folder / "adapter_model.safetensors"
+    save_file({name.replace(".model.layers.", ".layers."): data for name, data in load_file(weights).items()}, weights)
+    expected = logits(model, llama.Adapter(model, files["projections"][1]))
+    assert_same_bits(logits(model, llama.Adapter(model, folder)), expected)
+
+
+def test_the_base_that_it_was_trained_on_may_be_quantized_but_not_of_another_family(files, model, tmp_path):
+    base, usual = files["fused"]
+    folder = CASES["fused"].write(tmp_path / "lora", tmp_path)
+    write_config(tmp_path, all_cases()["phi-window"].config | {"quantization_config": {"quant_method": "bitsandbytes"}})
+    phi = llama.Model(base)
+    assert_same_bits(logits(phi, llama.Adapter(phi, folder)), logits(phi, llama.Adapter(phi, usual)))
+    with pytest.raises(llama.ModelFormatError, match="is for a 'phi3' model"):
+        convert_adapter(folder, model.path, tmp_path / "lora.gguf")
+
+
+@pytest.mark.parametrize(("base", "table"), [("t5-flan", "shared"), ("muse-glimmer", "embed_tokens")])
+def test_a_table_that_peft_adapts_in_another_way(tmp_path, base, table):
+    checkpoint = all_cases()[base].write_checkpoint(tmp_path / "base", read_fixture(base)["shapes"])
+    model = llama.Model(convert(checkpoint, tmp_path / "base.gguf", progress=False))
+    with pytest.raises(llama.UnsupportedModelError, match="adapts the table"):
+        llama.Adapter(model, AdapterCase(base, [table]).write(tmp_path / "lora", checkpoint))
 
 
 def test_a_saved_state_needs_the_adapters_that_made_it(files, tmp_path):
