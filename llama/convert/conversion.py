@@ -19,6 +19,7 @@ from llama.convert.progress import byte_progress
 from llama.convert.quants import FILE_TYPES
 from llama.convert.recipes import Piece
 from llama.convert.repository import Repository
+from llama.convert.sentence_modules import MODULE_FILES
 from llama.convert.vocabulary import read_vocabulary
 from llama.convert.weights import FLOAT_SIZES, StoredTensor, list_tensors
 from llama.errors import ModelFormatError, UnsupportedModelError
@@ -32,8 +33,10 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
     label = repository.label
     # The settings are checked first, so that an unsupported model costs no large download.
     config_path = repository.fetch("config.json")
-    inputs = [repository.fetch(name) for name in repository.settings_files()]
+    for name in set(MODULE_FILES) & set(repository.files):
+        repository.fetch(name)
     config = Config(config_path, label)
+    inputs = [repository.fetch(name) for name in repository.settings_files()]
     header = Header()
     for key, value in config.metadata.items():
         header.set(key, value)
