@@ -33,15 +33,18 @@ double worth(const Sequence& sequence, size_t i) {
 
 } // namespace
 
+// A window that a removal left short may go on, but not step back, or tokens before the removal would lack theirs.
 bool Memory::can_resume(const Recent& recent, int own_length, int length) const {
-    if (is_recurrent() ? length != own_length : length > own_length) return false;
-    return recent.first_held <= std::min(first_needed(recent, length), length);
+    if (length == own_length) return recent.first_held <= std::min(first_needed(recent, length), length);
+    return !is_recurrent() && length < own_length && recent.first_held <= first_needed(Recent{}, length);
 }
 
+// Never among tokens of one position, such as an image's patches, where a caller could not tell what to decode again.
 Memory::Point Memory::latest_point(const Sequence& sequence, int limit) const {
     Point best;
     const auto consider = [&](const Recent& recent, int own_length) {
-        const int length = std::min(own_length, limit);
+        int length = std::min(own_length, limit);
+        if (length < sequence.length()) length = sequence.slot_at(sequence.cells[length].position);
         if (length > best.length && can_resume(recent, own_length, length)) best = {length, &recent};
     };
     consider(sequence.recent, sequence.length());

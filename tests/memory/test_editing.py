@@ -50,6 +50,15 @@ def test_a_window_sees_what_it_still_holds_after_a_removal(model_of, start, stop
     assert error_of(context.decode(added, all_logits=True), expected) < 2e-3
 
 
+@pytest.mark.parametrize(("start", "stop", "length"), [(100, 290, 100), (140, 299, 135)])
+def test_a_removal_leaves_no_trace_once_the_sequence_steps_back_before_it(model_of, start, stop, length):
+    context = llama.Context(model_of("window"), n_ubatch=16)
+    context.decode(TOKENS)
+    context.remove(start, stop)
+    context.truncate(length)
+    assert_same_bits(context.decode([7]), llama.Context(model_of("window")).decode([*TOKENS[:length], 7]))
+
+
 @pytest.mark.parametrize(("type_k", "tolerance"), [("f16", 2e-3), ("q8_0", 0.02), ("q4_0", 0.2)])
 def test_keys_of_each_type_turn_with_scaled_frequencies(model_of, type_k, tolerance):
     options = {"type_k": type_k, "rope_scaling": "yarn", "rope_freq_scale": 0.25, "yarn_orig_ctx": 128}
@@ -163,3 +172,20 @@ def test_vectors_bring_a_position_on_each_axis(c_model_of):
     image = logits_after(time, rows, columns, unused, next_position=5)
     assert image == logits_after(time, rows, columns, unused, next_position=5, n_ubatch=4)
     assert image != logits_after(time, columns, rows, unused, next_position=5)
+
+
+def test_rewinding_never_stops_among_the_patches_of_an_image(c_model_of):
+    model = c_model_of("hybrid")
+    vectors = np.random.default_rng(0).standard_normal((6, c.model_n_embd(model)), np.float32)
+    positions = np.array([[2] * 6, [2, 2, 2, 3, 3, 3], [2, 3, 4] * 2, [0] * 6], np.int32)
+    image = types["llama_batch"](6, embd=vectors.ctypes.data, pos=positions.ctypes.data)
+    with session(model, n_ubatch=4) as running:
+
+        def logits_after_the_image():
+            assert c.decode(running.context, image) == running.decode([3], pos=[5]) == 0, c.last_error()
+            return running.logits()
+
+        running.extend([1, 2])
+        expected = logits_after_the_image()
+        assert c.memory_seq_rewind(running.memory, 0, 5) == 2
+        assert logits_after_the_image() == expected
