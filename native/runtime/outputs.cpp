@@ -85,8 +85,7 @@ void Outputs::clear() {
 }
 
 float* Outputs::all_logits() const {
-    if (tokens_.empty() || request_.result_width == 0)
-        fail(Status::invalid_argument, "the latest batch produced no logits");
+    if (tokens_.empty() || logit_width() == 0) fail(Status::invalid_argument, "the latest batch produced no logits");
     return results_.as<float>();
 }
 
@@ -110,7 +109,7 @@ void Outputs::write(ByteWriter& out) const {
         out.put_bytes({rows.data(), tokens_.size() * width * sizeof(float)});
     };
     out.put_array<int32_t>(tokens_);
-    write_rows(results_, request_.result_width);
+    write_rows(results_, logit_width());
     write_rows(embeddings_, request_.embedding_width);
     out.put(static_cast<int32_t>(pooled_.size()));
     for (const auto& [seq, values] : pooled_) {
@@ -119,7 +118,7 @@ void Outputs::write(ByteWriter& out) const {
     }
 }
 
-Outputs Outputs::read(ByteReader& in, const Graph& graph) {
+Outputs Outputs::read(ByteReader& in, const Graph& graph, Pooling pooling) {
     Outputs outputs;
     outputs.tokens_ = in.get_array<int32_t>();
     in.require(std::ranges::is_sorted(outputs.tokens_), "output");
@@ -131,13 +130,14 @@ Outputs Outputs::read(ByteReader& in, const Graph& graph) {
         std::ranges::copy(bytes, rows.data());
         return width;
     };
-    outputs.request_.result_width = read_rows(outputs.results_, graph.result.width, "logits");
+    outputs.request_.result_width = read_rows(outputs.results_, graph.n_classes ? 0 : graph.result.width, "logits");
     outputs.request_.embedding_width = read_rows(outputs.embeddings_, graph.embedding_width, "embeddings");
+    // Scores are of no use to a context that embeds, nor embeddings to one that ranks.
+    const int pooled_width = pooling == Pooling::rank ? graph.n_classes : graph.embedding_width;
     for (auto left = in.get<uint32_t>(); left > 0; --left) {
-        std::vector<float>& values = outputs.pooled_[in.get<int32_t>()];
-        values = in.get_array<float>();
-        const ptrdiff_t width = std::ssize(values);
-        in.require(width > 0 && (width == graph.embedding_width || width == graph.n_classes), "output");
+        const auto seq = in.get<int32_t>();
+        std::vector<float> values = in.get_array<float>();
+        if (std::ssize(values) == pooled_width) outputs.pooled_[seq] = std::move(values);
     }
     return outputs;
 }

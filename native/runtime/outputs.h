@@ -43,9 +43,10 @@ public:
 
     // As part of a saved state.
     void write(ByteWriter& out) const;
-    static Outputs read(ByteReader& in, const Graph& graph);
+    static Outputs read(ByteReader& in, const Graph& graph, Pooling pooling);
 
 private:
+    int logit_width() const { return request_.pooling == Pooling::rank ? 0 : request_.result_width; }
     void choose_tokens(const Batch& batch);
     ptrdiff_t row_of(int i, const char* what) const;
 

@@ -36,7 +36,7 @@ void load_context(ByteReader in, Context& context) {
     Memory& memory = context.memory();
     std::map<int, Sequence> sequences = read_sequences(in, memory, {}, context.n_ctx());
     for (const auto& [seq, sequence] : sequences) check_sequence_id(seq, memory.n_sequences());
-    Outputs outputs = Outputs::read(in, context.graph());
+    Outputs outputs = Outputs::read(in, context.graph(), context.pooling());
     require_end(in);
 
     memory.clear(false);

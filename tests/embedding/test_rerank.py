@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 import llama
+from capi.binding import c, refused
+from capi.session import load_model, session
 from families.encoder_tasks import Scorer
 from families.tasks import assert_same_bits
 from llama.embedding_inputs import Inputs
@@ -28,6 +30,26 @@ def test_a_score_is_the_classifiers_logit_for_the_pair(reranker):
     expected = np.array([Score(length=len(ids), tokens=ids).ours(reranker.path)[0, 0] for ids in pairs])
     assert_same_bits(reranker.rerank("why", DOCUMENTS), expected)
     assert reranker.rerank("why", []).shape == (0,)
+
+
+def test_scores_pass_neither_for_logits_nor_for_an_embedding(reranker):
+    """A caller would read a whole row of those, far beyond the one score."""
+    model = load_model(reranker.path)
+    with (
+        session(model, pooling_type=c.POOLING_TYPE_RANK) as ranking,
+        session(model, pooling_type=c.POOLING_TYPE_MEAN) as embedding,
+    ):
+        assert ranking.decode(reranker.tokenize("why")) == 0
+        state = ranking.save()
+        for _ in range(2):
+            assert c.get_embeddings_seq(ranking.context, 0)
+            with refused("no logits"):
+                assert not c.get_logits_ith(ranking.context, -1)
+            assert ranking.load(state)
+        assert embedding.load(state)
+        with refused("no pooled embedding"):
+            assert not c.get_embeddings_seq(embedding.context, 0)
+    c.model_free(model)
 
 
 def test_a_pair_that_is_too_long_is_an_error(reranker):
