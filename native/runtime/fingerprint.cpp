@@ -53,6 +53,26 @@ uint32_t digest_of(std::span<const ScaledAdapter> adapters) {
     return digest.value;
 }
 
+// A recurrent state is saved as it lies, so a release that arranges its parts otherwise must not take it for its own.
+uint32_t digest_of_layout(const Graph& graph) {
+    Digest digest;
+    for (const KvShape& cache : graph.memory.caches) {
+        for (const int number : {cache.n_heads, cache.key_size, cache.value_size, cache.window, int{cache.encoded}}) {
+            digest.add(number);
+        }
+    }
+    digest.add(graph.memory.state_floats);
+    const auto add_part = [&](const auto& op) {
+        if constexpr (requires { op.state; }) digest.add(op.state);
+        if constexpr (requires { op.heads.state; }) {
+            digest.add(op.heads.state);
+            digest.add(state_strip);
+        }
+    };
+    for (const Op& op : graph.ops) std::visit(add_part, op);
+    return digest.value;
+}
+
 const char* name_of(Type type) {
     const TypeInfo* const known = find_type(static_cast<uint32_t>(type));
     return known ? known->name : "unknown";
@@ -85,14 +105,7 @@ Fingerprint Fingerprint::of(uint32_t model_digest, const Graph& graph, std::span
     Fingerprint result;
     result.model = model_digest;
     result.adapters = digest_of(adapters);
-    Digest layout;
-    for (const KvShape& cache : graph.memory.caches) {
-        for (const int number : {cache.n_heads, cache.key_size, cache.value_size, cache.window, int{cache.encoded}}) {
-            layout.add(number);
-        }
-    }
-    layout.add(graph.memory.state_floats);
-    result.layout = layout.value;
+    result.layout = digest_of_layout(graph);
     if (!graph.memory.caches.empty()) {
         result.key_type = graph.memory.caches.front().key_type;
         result.value_type = graph.memory.caches.front().value_type;

@@ -21,6 +21,7 @@ from memory.kinds import FORGETFUL, KINDS, WINDOWED, assert_same_bits, error_of,
 TOKENS = some_tokens(260)
 PARTIAL = 1
 FIXTURE = Path(__file__).with_name("fixtures") / "version-1.state"
+FROZEN_FAMILIES = ["deepseek2-v2", "mamba", "qwen35", "rwkv7", "t5-flan"]
 
 
 def resealed(state):
@@ -129,6 +130,23 @@ def test_a_file_of_version_1_still_loads(tmp_path):
         assert error_of(context.decode([7], seq=seq), llama.Context(model).decode(context.tokens(seq))) < 1e-3
 
 
+@pytest.mark.parametrize("name", FROZEN_FAMILIES)
+def test_a_familys_state_of_version_1_keeps_its_meaning(model_of, tmp_path, name):
+    """Each was saved after `begun`. Converted weights may differ in a last bit, so the model's digest is today's."""
+
+    def begun():
+        context = llama.Context(model_of(name), 64)
+        context.decode([context.encode(TOKENS[:3]), 5] if name == "t5-flan" else TOKENS[:3])
+        return context
+
+    (fresh := begun()).save_state(path := tmp_path / "state", 0)
+    state = bytearray(FIXTURE.with_name(f"version-1-{name}.state").read_bytes())
+    state[24:28] = path.read_bytes()[24:28]
+    path.write_bytes(resealed(state))
+    (restored := llama.Context(model_of(name), 64)).load_state(path, 0)
+    assert error_of(restored.decode([7]), fresh.decode([7])) < 2e-3
+
+
 @pytest.fixture
 def saved(model_of, tmp_path):
     context = llama.Context(model_of("full"))
@@ -176,6 +194,14 @@ def test_other_adapters_are_refused(model_of, saved, tmp_path):
     context_with(1).load_state(saved)
     for other in context_with(0), context_with(0.5), context_with(1, alpha=4), context_with(1, value=0.2):
         assert_refused(other, saved, llama.ModelFormatError, "LoRA")
+
+
+def test_an_adapter_of_a_tied_head_counts_too(model_of, saved, tmp_path):
+    model = model_of("full")
+    shapes = {"output.weight.lora_a": (2, 64), "output.weight.lora_b": (model.n_vocab, 2)}
+    path = write_gguf_adapter(tmp_path / "lora.gguf", {name: np.ones(s, np.float32) for name, s in shapes.items()})
+    (context := llama.Context(model)).set_adapters(llama.Adapter(model, path))
+    assert_refused(context, saved, llama.ModelFormatError, "LoRA")
 
 
 def test_a_new_name_or_template_is_the_same_model(saved, tmp_path):
