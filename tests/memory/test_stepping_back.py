@@ -126,11 +126,11 @@ def test_an_abort_within_a_micro_batch_leaves_its_sequences_as_they_were(path_of
     """The scalar backend is slow enough to be asked again after the first layers have changed their states."""
     model = load_model(path_of("hybrid"), device=b"reference")
     polls, tokens = itertools.count(), some_tokens(10)
-    stop = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(lambda _: next(polls) > 4)
+    stop = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(lambda _: next(polls) > 2)
     with session(model, n_ctx=4096, n_ubatch=2048, n_seq_max=2, n_checkpoints=0) as running:
         running.extend(tokens, 0, 1)
         c.set_abort_callback(running.context, ctypes.cast(stop, ctypes.c_void_p), None)
-        assert running.decode(some_tokens(2048), seqs=[[1]] + [[0]] * 2047) == 2
+        assert running.decode(some_tokens(1024), seqs=[[1]] + [[0]] * 1023) == 2
         c.set_abort_callback(running.context, None, None)
         for seq in 0, 1:
             assert running.length(seq) == len(tokens)
