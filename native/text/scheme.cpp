@@ -29,8 +29,19 @@ void strip_after_markers(TokenTable& table) {
     }
 }
 
+// Some of Gemma's files mark these as ordinary. A turn would then begin with loose pieces, or run past its end.
+void reserve_gemma_markers(TokenTable& table) {
+    for (const std::string_view name : {"<bos>", "<eos>", "<start_of_turn>", "<|turn>"}) {
+        if (const Token token = table.find(name); token != no_token) table.traits(token).kind = TokenKind::control;
+    }
+}
+
 Scheme load_gemma4(const Metadata& metadata, TokenTable& table) {
-    const auto special = read_special_tokens(metadata, {.unknown = table.find("<unk>"), .add_bos = true}, table);
+    const bool is_foreign = !foreign_family(metadata).empty();
+    if (is_foreign) reserve_gemma_markers(table);
+    auto special = read_special_tokens(metadata, {.unknown = table.find("<unk>"), .add_bos = true}, table);
+    // The first files all deny it, even those of base models, which are lost without it.
+    if (is_foreign) special.add_bos = special.bos != no_token;
     const SentencePiece::Options options{special.unknown, false};
     return {VocabType::bpe, special, Normalizer(metadata, table, ""),
             std::make_unique<CharacterBpe>(metadata, table, options, MergeTable(metadata, table))};
@@ -41,8 +52,9 @@ Scheme load_llama(const Metadata& metadata, TokenTable& table) {
     const std::string* name = metadata.text("tokenizer.ggml.pre");
     if (name && *name == "gemma4") return load_gemma4(metadata, table);
 
-    const auto special = read_special_tokens(metadata, {.bos = 1, .eos = 2, .unknown = 0, .add_bos = true}, table);
     const std::string_view family = foreign_family(metadata);
+    if (family.starts_with("gemma")) reserve_gemma_markers(table);
+    const auto special = read_special_tokens(metadata, {.bos = 1, .eos = 2, .unknown = 0, .add_bos = true}, table);
     if (family == "phi3") strip_after_markers(table);
     const SentencePiece::Options options{special.unknown, !family.starts_with("gemma")};
     return {VocabType::sentencepiece, special, Normalizer(metadata, table, ""),

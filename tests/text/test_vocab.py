@@ -131,6 +131,24 @@ def test_a_published_phi3_strips_after_its_markers(tmp_path, architecture, state
     assert model.tokenize("<|user|> a<s> a", add_special=False, parse_special=True) == ids
 
 
+@pytest.mark.parametrize(
+    ("architecture", "scheme", "start"), [("gemma3", "llama", "<start_of_turn>"), ("gemma4", "gemma4", "<|turn>")]
+)
+def test_a_published_gemma_has_its_markers_however_it_marks_them(tmp_path, architecture, scheme, start):
+    tokens = ["<pad>", "<eos>", "<bos>", "<unk>", start, "a", "aa", "<end_of_turn>"]
+    keys = v.ggml_keys(model=scheme, tokens=tokens, token_type=[1] * 8, merges=["a a"], bos_token_id=2, eos_token_id=7)
+    model = v.load(tmp_path / "vocab.gguf", keys, architecture)
+    assert model.tokenize(f"<bos>{start}aa<eos>", add_special=False, parse_special=True) == [2, 4, 6, 1]
+    assert model.is_eog(1)
+
+
+@pytest.mark.parametrize(("normalizer", "ids"), [(None, [1, 0]), ("", [0])], ids=["published", "ours"])
+def test_a_published_gemma4_adds_bos_whatever_it_says(tmp_path, normalizer, ids):
+    keys = v.ggml_keys(model="gemma4", tokens=["a", "<bos>", "aa"], merges=["a a"], bos_token_id=1, add_bos_token=False)
+    model = v.load(tmp_path / "vocab.gguf", keys | {"tokenizer.llama_engine.normalizer": normalizer}, "gemma4")
+    assert model.tokenize("a") == ids
+
+
 @pytest.mark.parametrize(("architecture", "ids"), [("smollm3", [3]), ("llama", [1, 0])])
 def test_a_published_smollm3_takes_whole_words(tmp_path, architecture, ids):
     keys = v.ggml_keys(**SMALL | {"pre": "smaug-bpe", "tokens": ["a", "b", "ab", "ba"], "token_type": None})
