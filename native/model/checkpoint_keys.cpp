@@ -83,7 +83,9 @@ void Checkpoint::write_pooling() {
         if (mode != "mean" && mode != "cls" && mode != "lasttoken") refuse(concat("the pooling ", quote(mode)));
         const Pooling pooling = mode == "mean" ? Pooling::mean : mode == "cls" ? Pooling::first : Pooling::last;
         write("pooling_type", static_cast<int>(pooling));
-        settings_.set(gguf::Entry::number("tie_word_embeddings", true)); // Embedders are saved without a head.
+        // Embedders are mostly saved without a head, for which an untied embedding must not stand in.
+        if (!flag("tie_word_embeddings")) write("tied_output", false);
+        settings_.set(gguf::Entry::number("tie_word_embeddings", true));
         if (!flag("is_causal", true)) write("attention.causal", false);
     }
 }

@@ -81,6 +81,11 @@ void Decoder::predict(Head head) {
         return;
     }
     const Weight* const own = outside().weight(role::output_head, {sizes.n_embd, sizes.n_vocab}, Need::optional);
+    if (!own && !keys.flag("tied_output", true)) {
+        graph.result = {};
+        graph.narrow_to_outputs();
+        return;
+    }
     graph.result = graph.add_product({
         .in = hidden,
         .products = {{{own ? own : embedding_}}},

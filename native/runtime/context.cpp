@@ -91,8 +91,11 @@ void Context::run(const Batch& batch, Stage stage) {
 Outputs::Request Context::request_for(Stage stage) const {
     const bool embeds = wants_embeddings || stage == Stage::encoder;
     const Pooling pooling = embeds ? sizes_.pooling : Pooling::none;
-    const bool predicts = stage == Stage::decoder && graph_.n_classes == 0;
-    if (!embeds && !predicts) fail(Status::invalid_argument, "this model is a reranker, and cannot predict tokens");
+    const bool predicts = stage == Stage::decoder && graph_.n_classes == 0 && graph_.result;
+    if (!embeds && !predicts) {
+        fail(Status::invalid_argument, "this model ", graph_.n_classes > 0 ? "is a reranker" : "has no output head",
+             ", and cannot predict tokens");
+    }
     const bool has_result = pooling == Pooling::rank || (pooling == Pooling::none && predicts);
     return {has_result ? graph_.result.width : 0, embeds ? graph_.embedding_width : 0, pooling,
             stage == Stage::encoder};

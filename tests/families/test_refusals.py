@@ -1,7 +1,7 @@
 """What cannot be honoured is refused by name, and no metadata, however wrong, does harm."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ import llama.gguf
 from families.case import all_cases, overlaid
 from families.tasks import Decoder
 from llama.convert.config import Config
+from support import embedders
 
 CASES = all_cases()
 DECODERS = [name for name, case in CASES.items() if type(case.task) is Decoder]
@@ -42,6 +43,16 @@ def test_settings(name, change, named, tmp_path):
     path.write_text(json.dumps(overlaid(CASES[name].config, change)))
     with pytest.raises(llama.ModelFormatError, match=named):
         Config(path, name)
+
+
+@pytest.mark.parametrize(("tied", "has_head"), [(False, False), (False, True), (True, False)])
+def test_an_embedder_predicts_only_with_a_head(tied, has_head, tmp_path):
+    shapes = {} if has_head else {"lm_head.weight": None}
+    folder = embedders.write_case(tmp_path / "model", "llama", "lasttoken", shapes, tie_word_embeddings=tied)
+    with llama.Model(embedders.converted(folder)) as model, llama.Context(model, 8, 1) as context:
+        assert model.embed(["a", "the"]).shape == (2, model.n_embd)
+        with nullcontext() if tied or has_head else pytest.raises(ValueError, match="no output head"):
+            assert context.decode([5, 6]).shape == (model.n_vocab,)
 
 
 def wrong_versions(metadata):

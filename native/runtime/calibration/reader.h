@@ -38,7 +38,7 @@ public:
     int chunk_size() const { return chunk_size_; }
     int n_layers() const { return static_cast<int>(layers_.size()); }
     // Whether the results are logits, and not an encoder's or a classifier's embeddings.
-    bool predicts() const { return decodes() && model_.whole().n_classes == 0; }
+    bool predicts() const { return decodes() && model_.whole().n_classes == 0 && model_.whole().result; }
     // The first layer includes what comes before it, and the last what comes after.
     std::span<const UsedWeight> weights_in(int layer) const { return layers_[layer].weights; }
     bool is_looked_up(const std::string& tensor) const { return tables_.contains(tensor); }

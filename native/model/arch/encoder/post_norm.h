@@ -69,6 +69,7 @@ inline void convert(Checkpoint& checkpoint) {
                        {"intermediate_size", 3072},
                        {"layer_norm_eps", 1e-12},
                        {"type_vocab_size", 2}});
+    checkpoint.assume_flag("tie_word_embeddings", true);
     checkpoint.write_sizes();
     checkpoint.write_heads();
     checkpoint.write("feed_forward_length", checkpoint.count("intermediate_size"));
