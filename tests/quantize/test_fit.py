@@ -178,6 +178,14 @@ def test_nan_is_traced_to_its_tensor(tmp_path, fit, out, name, options):
     assert not list(out.parent.iterdir())
 
 
+def test_a_weight_that_some_types_cannot_hold_is_traced_to_its_tensor(tmp_path, fit, out):
+    def spoil(tensors):
+        tensors["blk.2.ffn_down.weight"][0].view(np.float32)[:, 1] = 1e5
+
+    with pytest.raises((llama.LlamaError, ValueError), match=r"the tensor 'blk\.2\.ffn_down\.weight'"):
+        fit(write_tiny_model(tmp_path / "m.gguf", edit=spoil, **SMALL | {"weight_type": "F32"}), out, bpw=6)
+
+
 def test_weights_that_are_all_zero(tmp_path, fit, out):
     def clear(tensors):
         for data, _ in tensors.values():

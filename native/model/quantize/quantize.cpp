@@ -4,12 +4,11 @@
 #include <cmath>
 #include <cstring>
 #include <deque>
-#include <exception>
 #include <filesystem>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/thread_pool.h"
+#include "base/fallible_loop.h"
 #include "gguf/split.h"
 #include "gguf/writer.h"
 #include "quant/encode/encoder.h"
@@ -100,7 +99,7 @@ private:
             run_.progress(static_cast<float>(done_ / total_));
             step.input->source->require_unchanged();
             slice_.resize(count * converter.output_bytes);
-            in_parallel(1 + divide_up(count, task_rows), [&](size_t task, int thread) {
+            for_each_fallible(pool_,1 + divide_up(count, task_rows), [&](size_t task, int thread) {
                 if (task == 0) return writer.write(finished_);
                 rows_[thread].resize(converter.columns);
                 for (size_t i = (task - 1) * task_rows; i < std::min(task * task_rows, count); ++i) {
@@ -111,21 +110,6 @@ private:
             step.input->source->release(
                 {step.input->data + first * converter.input_bytes, count * converter.input_bytes});
             done_ += static_cast<double>(count * converter.columns);
-        }
-    }
-
-    // Throws what the earliest failing task threw.
-    void in_parallel(size_t n_tasks, const auto& body) {
-        std::vector<std::exception_ptr> errors(n_tasks);
-        pool_.for_each(static_cast<int>(n_tasks), [&](int task, int thread) {
-            try {
-                body(static_cast<size_t>(task), thread);
-            } catch (...) {
-                errors[task] = std::current_exception();
-            }
-        });
-        for (const std::exception_ptr& error : errors) {
-            if (error) std::rethrow_exception(error);
         }
     }
 

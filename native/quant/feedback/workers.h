@@ -1,11 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <exception>
 #include <functional>
-#include <vector>
 
-#include "base/thread_pool.h"
+#include "base/fallible_loop.h"
 
 namespace llama {
 
@@ -19,17 +17,7 @@ struct Workers {
         const size_t between_polls = 32 * static_cast<size_t>(pool.size());
         for (size_t first = 0; first < n_tasks; first += between_polls) {
             poll();
-            std::vector<std::exception_ptr> errors(std::min(between_polls, n_tasks - first));
-            pool.for_each(static_cast<int>(errors.size()), [&](int task, int) {
-                try {
-                    body(static_cast<int>(first) + task);
-                } catch (...) {
-                    errors[task] = std::current_exception();
-                }
-            });
-            for (const std::exception_ptr& error : errors) {
-                if (error) std::rethrow_exception(error);
-            }
+for_each_fallible(pool, std::min(between_polls, n_tasks - first), [&](size_t task, int) { body(static_cast<int>(first + task)); });
         }
     }
 };

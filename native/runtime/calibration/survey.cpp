@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "base/concat.h"
+#include "base/error.h"
 #include "quant/encode/encoder.h"
 #include "runtime/calibration/encoding.h"
 
@@ -75,7 +75,11 @@ double sample_error(const gguf::TensorInfo& tensor, Type type, std::span<const f
         stored.decode(tensor.data + row * stored.bytes_of(n_columns), values.data(), n_columns);
         decoded = values;
         if (type != tensor.type) {
-            encoder_for(type)(values.data(), weights, encoded.data(), n_columns);
+            try {
+ encoder_for(type)(values.data(), weights, encoded.data(), n_columns);
+ } catch (const Error& refusal) {
+ fail(refusal.status(), "in the tensor ", quote(tensor.name), ", ", refusal.what(), "; give that tensor a type");
+ }
             info(type).decode(encoded.data(), decoded.data(), n_columns);
         }
         for (size_t c = 0; c < n_columns; ++c) {
