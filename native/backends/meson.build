@@ -28,7 +28,7 @@ if host_machine.cpu_family() == 'x86_64'
   avxvnni = avx2
   if get_option('emulate_tiers')
     emulator = meson.project_source_root() / 'tests' / 'native' / 'emulated_x86.h'
-    avx512 = avx2 + ['-include', emulator, '-O1', '-Wno-psabi', '-Wno-ignored-attributes']
+    avx512 = avx2 + ['-include', emulator, '-O1', '-Wno-unused-function', '-Wno-psabi', '-Wno-ignored-attributes']
     avxvnni = avx512
   endif
   tiers += {'avx2': avx2, 'avxvnni': avxvnni, 'avx512': avx512}

@@ -3,9 +3,13 @@
 #pragma once
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#define SIMDE_NO_INLINE
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
 #include <simde/x86/fma.h>
+
+// With the emulator inlined throughout, a tier takes many minutes to compile.
+#define flatten noinline
 
 #define LLAMA_ACCUMULATE(instruction, intrinsic, kind, sums, a, b) sums = cooked(intrinsic(raw(sums), raw(a), raw(b)))
 #define LLAMA_SETTLE(kind, value)

@@ -1,12 +1,16 @@
+import platform
+
 import pytest
 
 import llama
 
+TIERS = {"x86_64": ["avx512", "avxvnni", "avx2"], "aarch64": ["i8mm", "dotprod"]}.get(platform.machine(), [])
 
-@pytest.fixture(params=["avx512", "avxvnni", "avx2", "i8mm", "dotprod", "baseline"])
+
+@pytest.fixture(params=["best", *(pytest.param(name, marks=pytest.mark.slow) for name in [*TIERS, "baseline"])])
 def tier(request, monkeypatch, tiny_path):
     """Makes the models that a test loads use one instruction set."""
-    monkeypatch.setenv("LLAMA_CPU_TIER", request.param)
+    monkeypatch.setenv("LLAMA_CPU_TIER", "" if request.param == "best" else request.param)
     try:
         llama.Model(tiny_path).close()
     except llama.BackendError:

@@ -99,7 +99,7 @@ private:
             run_.progress(static_cast<float>(done_ / total_));
             step.input->source->require_unchanged();
             slice_.resize(count * converter.output_bytes);
-            for_each_fallible(pool_,1 + divide_up(count, task_rows), [&](size_t task, int thread) {
+            for_each_fallible(pool_, 1 + divide_up(count, task_rows), [&](size_t task, int thread) {
                 if (task == 0) return writer.write(finished_);
                 rows_[thread].resize(converter.columns);
                 for (size_t i = (task - 1) * task_rows; i < std::min(task * task_rows, count); ++i) {

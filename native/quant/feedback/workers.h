@@ -17,7 +17,8 @@ struct Workers {
         const size_t between_polls = 32 * static_cast<size_t>(pool.size());
         for (size_t first = 0; first < n_tasks; first += between_polls) {
             poll();
-for_each_fallible(pool, std::min(between_polls, n_tasks - first), [&](size_t task, int) { body(static_cast<int>(first + task)); });
+            for_each_fallible(pool, std::min(between_polls, n_tasks - first),
+                              [&](size_t task, int) { body(static_cast<int>(first + task)); });
         }
     }
 };

@@ -76,10 +76,11 @@ double sample_error(const gguf::TensorInfo& tensor, Type type, std::span<const f
         decoded = values;
         if (type != tensor.type) {
             try {
- encoder_for(type)(values.data(), weights, encoded.data(), n_columns);
- } catch (const Error& refusal) {
- fail(refusal.status(), "in the tensor ", quote(tensor.name), ", ", refusal.what(), "; give that tensor a type");
- }
+                encoder_for(type)(values.data(), weights, encoded.data(), n_columns);
+            } catch (const Error& refusal) {
+                fail(refusal.status(), "in the tensor ", quote(tensor.name), ", ", refusal.what(),
+                     "; give that tensor a type");
+            }
             info(type).decode(encoded.data(), decoded.data(), n_columns);
         }
         for (size_t c = 0; c < n_columns; ++c) {
