@@ -97,6 +97,15 @@ def encode(values: ArrayLike, type: str, *, importance: ArrayLike | None = None)
     array = np.asarray(values)
     type_name = str.upper(type)
     _stored_size(type_name, array.shape)
+    if importance is not None:
+        weights = np.asarray(importance)
+        try:
+            importance = np.broadcast_to(weights, array.shape)
+        except ValueError:
+            raise ValueError(
+                f"importance of shape {weights.shape} cannot be broadcast to values of shape {array.shape}: "
+                "give one for each column"
+            ) from None
     return Tensor(type_name, array.shape, _native.encode(type_name, array, importance))
 
 

@@ -1,7 +1,6 @@
 """llama convert"""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +15,7 @@ class WeightType(StrEnum):
 
 def convert(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A checkpoint folder, or org/repo on Hugging Face.")],
-    output: Annotated[Path, typer.Option("-o", "--output", "--outfile", help="The GGUF file to write.")],
+    output: Annotated[str, typer.Option("-o", "--output", "--outfile", metavar="FILE", help="The GGUF file to write.")],
     weight_type: Annotated[
         WeightType, typer.Option("--type", "--outtype", case_sensitive=False, help="How to store the weights.")
     ] = WeightType.F16,

@@ -9,7 +9,7 @@ from typer import Option
 
 from llama.cli import measuring, options
 from llama.cli.parsing import UsageError
-from llama.cli.streams import note, read_text, write
+from llama.cli.streams import note, write
 
 _MOST_LAYERS_NAMED = 4
 
@@ -18,8 +18,10 @@ def imatrix(
     source: Annotated[
         str | None, Option("-m", "--model", "-hf", "--hf-repo", metavar="MODEL", help="Best unquantized.")
     ] = None,
-    file: Annotated[Path | None, Option("-f", "--file", metavar="FILE", help="The calibration text.")] = None,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="What to write.")] = Path("imatrix.gguf"),
+    files: Annotated[
+        list[Path] | None, Option("-f", "--file", metavar="FILE", help="A calibration text. It may be repeated.")
+    ] = None,
+    output_name: Annotated[str, Option("-o", "--output", metavar="FILE", help="What to write.")] = "imatrix.gguf",
     n_ctx: measuring.ChunkSize = 512,
     n_chunks: measuring.Chunks = None,
     in_files: Annotated[
@@ -32,38 +34,47 @@ def imatrix(
     repack: options.Repack = True,
 ) -> None:
     """Make or merge importance matrices, for quantizing."""
+    from llama.convert.files import output_file
     from llama.convert.resolve import resolve_unquantized
+    from llama.tools.corpus import cut_into_chunks, read_corpus
     from llama.tools.imatrix import collect_statistics, merge_statistics, require_fit, unused_experts
-    from llama.tools.imatrix_file import check_can_write, read_statistics, write_statistics
+    from llama.tools.imatrix_file import check_can_write, read_statistics, refuse_imatrix_as_model, write_statistics
 
-    if file is not None and source is None:
+    files, output = files or [], output_file(output_name)
+    if files and source is None:
         raise UsageError("give the model that is to read the text, with -m")
-    measuring.refuse_to_overwrite(output, file, [source])
+    measuring.refuse_to_overwrite(output, files, [source])
     check_can_write(output)
-    text = "" if file is None else read_text(file)
+    texts = [(file, read_corpus(file)) for file in files]
+    if source is not None:
+        refuse_imatrix_as_model(source)
     model = None if source is None else options.load_model(str(resolve_unquantized(source)), gpu_layers, device, repack)
-    measuring.refuse_to_overwrite(output, None, [model.path] if model else [])
+    measuring.refuse_to_overwrite(output, [], [model.path] if model else [])
 
     total = None
     for path in in_files or []:
         part = read_statistics(path)
-        with _blaming(path):
+        with _blaming(f"'{path}' was made for another model"):
             if model is not None:
                 require_fit(part, model)
             total = merge_statistics(total, part) if total else part
-    if model is not None and file is not None:
-        with measuring.chunk_progress() as progress:
-            part = collect_statistics(
-                model,
-                text,
-                dataset=file.name,
-                n_ctx=n_ctx,
-                n_chunks=n_chunks,
-                n_threads=threads or None,
-                process_output=process_output,
-                progress=progress,
-            )
-        total = merge_statistics(total, part) if total else part
+    if model is not None:
+        for file, text in texts:  # A last text that is too short must not cost the work on the others.
+            with _blaming(f"cannot use '{file}'"):
+                cut_into_chunks(model, text, n_ctx, 1)
+        for file, text in texts:
+            with measuring.chunk_progress() as progress:
+                part = collect_statistics(
+                    model,
+                    text,
+                    dataset=file.name,
+                    n_ctx=n_ctx,
+                    n_chunks=n_chunks,
+                    n_threads=threads or None,
+                    process_output=process_output,
+                    progress=progress,
+                )
+            total = merge_statistics(total, part) if total else part
     if total is None:
         raise UsageError("give a text with -f, or matrices to merge with --in-file")
 
@@ -75,11 +86,11 @@ def imatrix(
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _blaming(complaint: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"'{path}' was made for another model: {error}") from None
+        raise ValueError(f"{complaint}: {error}") from None
 
 
 def _about_unused(layers: dict[str, list[int]]) -> str:

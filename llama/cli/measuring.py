@@ -18,12 +18,12 @@ Threads = Annotated[int, Option("-t", "--threads", metavar="N", min=0, max=MAX_T
 _SECONDS_BETWEEN_LINES = 10
 
 
-def refuse_to_overwrite(output: Path, text: Path | None, models: Iterable[Path | str | None]) -> None:
+def refuse_to_overwrite(output: Path, texts: Iterable[Path], models: Iterable[Path | str | None]) -> None:
     from llama.convert import files
     from llama.convert.resolve import own_files
 
     inputs = [file for model in models if model is not None for file in own_files(model)]
-    files.refuse_to_overwrite(output, [text, *inputs] if text else inputs, "also an input, and would be lost")
+    files.refuse_to_overwrite(output, [*texts, *inputs], "also an input, and would be lost")
 
 
 @contextmanager

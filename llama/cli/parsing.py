@@ -10,6 +10,9 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 _SHORT_FLAG_WITH_NUMBER = re.compile(r"-[a-z]-?\d[\d.,]*")
 
+# A later setting overrides an earlier one, but a later input would leave the earlier one unread.
+_INPUT_FLAGS = frozenset({"--file", "--imatrix", "--calibrate"})
+
 # typer's names for the kinds of value, and its notation for their ranges.
 _KIND = re.compile(r" <(?:list\[)?([^ \]>]+)\]?(?: range)?>")
 _RANGE = re.compile(r"(?:; |(?<=\[))(?:[-+.\de]+<=)?x[<>]=[-+.\de]+")
@@ -43,6 +46,7 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = _flags(self.get_params(ctx))
         options, arguments = _sort_words(args, flags)
+        _refuse_repeated_inputs(options, flags, self.params)
         takes_arguments = not all(isinstance(param, TyperOption) for param in self.params)
         if arguments and not takes_arguments and set(options).isdisjoint(ctx.help_option_names):
             advice = ": give the model with -m, and the text with -p, in quotes" if "--prompt" in flags else ""
@@ -98,6 +102,15 @@ def _sort_words(args: list[str], flags: dict[str, bool]) -> tuple[list[str], lis
             close = get_close_matches(name, [flag for flag in flags if len(flag) > 2], n=1, cutoff=0.75)
             raise UsageError(f"No such option: {name}" + (f". Did you mean {close[0]}?" if close else ""))
     return options, arguments
+
+
+def _refuse_repeated_inputs(options: list[str], flags: dict[str, bool], params: Iterable[object]) -> None:
+    words = iter(options)
+    given = [(name, next(words)) for name in words if flags[name]]
+    for param in params:
+        names = param.opts if isinstance(param, TyperOption) and not param.multiple else []
+        if _INPUT_FLAGS.intersection(names) and len({value for name, value in given if name in names}) > 1:
+            raise UsageError(f"{' or '.join(names)} takes one file, and was given several")
 
 
 def _plain_fault(error: typer.BadParameter) -> str:

@@ -10,7 +10,7 @@ from typer import Option
 
 from llama.cli import measuring, options
 from llama.cli.parsing import UsageError
-from llama.cli.streams import read_text, write
+from llama.cli.streams import write
 
 if TYPE_CHECKING:
     from llama.tools.perplexity import Quality, Report
@@ -34,18 +34,19 @@ def perplexity(
     as_json: options.Json = False,
 ) -> None:
     """Measure perplexity, and divergence from a base model."""
+    from llama.tools.corpus import read_corpus
     from llama.tools.perplexity import measure_quality
     from llama.tools.plot import check_can_plot, plot_quality
 
     if plot is not None:
         if base is None:
             raise UsageError("--plot draws KL divergence, so it needs --base")
-        measuring.refuse_to_overwrite(plot, file, [base, *sources])
+        measuring.refuse_to_overwrite(plot, [file], [base, *sources])
         check_can_plot(plot)
     with measuring.chunk_progress() as progress:
         report = measure_quality(
             sources,
-            read_text(file),
+            read_corpus(file),
             base=base,
             n_ctx=n_ctx,
             n_chunks=n_chunks,
@@ -69,10 +70,7 @@ def _json_object(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _table(report: "Report") -> str:
     qualities = [report.base, *report.models] if report.base else report.models
-    names = [quality.path.name for quality in qualities]
-    if len(set(names)) < len({quality.path for quality in qualities}):
-        names = [str(quality.path) for quality in qualities]
-    rows = [{"model": name, **_cells(quality)} for name, quality in zip(names, qualities, strict=True)]
+    rows = [{"model": name, **_cells(quality)} for name, quality in zip(report.names(), qualities, strict=True)]
     if report.base:
         rows[0]["model"] += " (base)"
     headings = {heading: heading for heading in rows[-1]}

@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 import llama
+from llama.cli.measuring import Threads
 from llama.cli.options import Json
 from llama.cli.parsing import UsageError
-from llama.cli.streams import write
+from llama.cli.streams import note, write
 
 
 def quantize(
@@ -49,10 +50,12 @@ def quantize(
     leave_output: Annotated[bool, typer.Option("--leave-output-tensor", help="Copy output.weight as it is.")] = False,
     keep_split: Annotated[bool, typer.Option("--keep-split", help="Write as many parts as the input has.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only work out the types and the size.")] = False,
-    threads: Annotated[int | None, typer.Option("-t", "--threads", min=1, help="[default: the usable cores]")] = None,
+    threads: Threads = 0,
     as_json: Json = False,
 ) -> None:
     """Write a model in a smaller mix of weight types."""
+    from llama.convert import mixes
+
     fits_size = size is not None or bpw is not None
     if dry_run and mix is None and not fits_size:
         output, mix = None, output
@@ -60,6 +63,8 @@ def quantize(
         raise UsageError(
             "name the input, the output and the type or a size, as in: llama quantize in.gguf out.gguf Q4_K_M"
         )
+    if fits_size and output is not None and mixes.usual_name(output) in mixes.known():
+        raise UsageError(f"a size takes the place of the mix: name the output file instead of {output}")
     if fits_size and calibrate is None:
         raise UsageError("--size and --bpw need a text to measure with: add --calibrate FILE")
     result = llama.quantize(
@@ -80,8 +85,10 @@ def quantize(
         leave_output=leave_output,
         keep_split=keep_split,
         dry_run=dry_run,
-        n_threads=threads,
+        n_threads=threads or None,
     )
+    if dry_run:
+        note("llama: this is a dry run, so nothing was written")
     if as_json:
         print(json.dumps(asdict(result), default=str))
         return
@@ -96,5 +103,6 @@ def _parse_overrides(overrides: list[str]) -> dict[str, str]:
         pattern, _, type_name = override.rpartition("=")
         if not pattern or not type_name:
             raise UsageError(f"--tensor-type takes PATTERN=TYPE, such as attn_v=Q8_0, not {override!r}")
-        types.setdefault(pattern, type_name)
+        if types.setdefault(pattern, type_name) != type_name:
+            note(f"llama: {override!r} has no effect: the first type for a pattern wins")
     return types

@@ -7,7 +7,7 @@ import typer
 
 from llama.cli.options import Json
 from llama.cli.parsing import UsageError
-from llama.cli.streams import write
+from llama.cli.streams import note, write
 from llama.tools.sizes import parse_size
 
 
@@ -43,6 +43,8 @@ def split(
         raise UsageError("--merge makes one file, so it takes no options for parts")
     else:
         files = tool.merge(source, output, dry_run=dry_run)
+    if dry_run:
+        note("llama: this is a dry run, so nothing was written")
     if as_json:
         print(json.dumps([{"path": str(path), "file_bytes": size} for path, size in files.items()]))
     else:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from llama.convert.files import expand_home, quote, quote_some, refuse_to_replace_other_format
+from llama.convert.files import output_file, quote, quote_some, refuse_to_replace_other_format
 from llama.convert.repository import Repository
 from llama.convert.resolve import open_repository, resolve_model
 from llama.convert.source import parse_source
@@ -46,7 +46,7 @@ def convert_adapter(
     place, _ = parse_source(source)
     if isinstance(place, Path) and not place.is_dir():
         raise ValueError(f"'{place}' is a file: name the folder that holds {SETTINGS}")
-    path, model = expand_home(output), resolve_model(base, progress=progress)
+    path, model = output_file(output), resolve_model(base, progress=progress)
     refuse_to_replace_other_format(path)
     if path.exists() and path.samefile(model):
         raise ValueError(f"'{path}' is the base model, which the adapter must not replace")

@@ -4,7 +4,7 @@ import json
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,13 @@ def expand_home(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
+def output_file(path: str | os.PathLike[str]) -> Path:
+    """A file to write. Path would drop a last slash, and so make a file of what was meant as a folder."""
+    if (name := os.fspath(path)).endswith(("/", os.sep)):
+        raise ValueError(f"the output '{name}' names a folder: add the name of the file")
+    return expand_home(path)
+
+
 @contextmanager
 def accessing(path: Path, action: str = "read") -> Iterator[None]:
     """Turns the system's errors into this package's."""
@@ -52,13 +59,23 @@ def refuse_to_overwrite(output: Path, inputs: Iterable[Path], what: str) -> None
 
 
 def refuse_to_replace_other_format(output: Path) -> None:
-    """Raises if the output is a file that is neither GGUF nor empty, as its name is then likely to be a mistake."""
+    """Raises if the output is a file that a model should not replace, as its name is then likely to be a mistake."""
     if not os.path.isfile(output):  # noqa: PTH113 (Path's own may raise)
         return
     with accessing(output, "write"), output.open("rb") as file:
         start = file.read(4)
     if start not in (b"", b"GGUF"):
         raise ValueError(f"the output '{output}' exists and is not a GGUF file: choose another name, or remove it")
+    if start and is_gguf_imatrix(output):
+        raise ValueError(f"the output '{output}' is an importance matrix: choose another name, or remove it")
+
+
+def is_gguf_imatrix(path: Path) -> bool:
+    from llama._native.gguf import Header
+
+    with suppress(LlamaError):
+        return str(Header(path).metadata().get("general.type")) == "imatrix"
+    return False
 
 
 def refuse_stand_in(path: Path, start: bytes) -> None:

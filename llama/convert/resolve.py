@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from llama.convert import cache, mixes, quants
-from llama.convert.files import expand_home, quote, quote_some, refuse_to_overwrite, refuse_to_replace_other_format
+from llama.convert.files import output_file, quote, quote_some, refuse_to_overwrite, refuse_to_replace_other_format
 from llama.convert.repository import Folder, Repository
 from llama.convert.source import parse_source
 from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelError
@@ -58,9 +58,13 @@ def convert(
     if isinstance(place, Path) and not place.is_dir():
         raise ModelFormatError(f"'{place}' is a file: name the folder that holds config.json and the safetensors files")
 
-    path = expand_home(output)
+    path = output_file(output)
     check_output(path, source)
     with open_repository(place, progress=progress) as repository:
+        if "adapter_config.json" in repository.files and not repository.has_checkpoint():
+            raise UnsupportedModelError(
+                f"'{repository.label}' is an adapter, not a whole model: add --base MODEL, or call convert_adapter"
+            )
         repository.require_checkpoint()
         write_gguf(repository, path, weight_type, progress=progress)
     return path

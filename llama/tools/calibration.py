@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from llama._arguments import integer, real
 from llama._native.gguf import Header
 from llama._native.quantize import Recipe
-from llama.cli.streams import read_text
 from llama.convert.files import expand_home, refuse_to_overwrite
 from llama.convert.progress import announce
 from llama.model import Model
-from llama.tools.corpus import MIN_CHUNK_SIZE, cut_into_chunks
+from llama.tools.corpus import MIN_CHUNK_SIZE, cut_into_chunks, read_corpus
 from llama.tools.sizes import parse_size
 
 _USUAL_CHUNK_SIZE = 512
@@ -26,6 +25,7 @@ _USUAL_TOKENS = 16384
 _FEW_TOKENS = 2048
 _LARGEST_SIZE = 2**63
 _SECONDS_BETWEEN_LINES = 30
+_LONGEST_NAME = 255
 
 
 class Calibration:
@@ -48,7 +48,9 @@ class Calibration:
         self._n_ctx = None if n_ctx is None else integer("n_ctx", n_ctx, MIN_CHUNK_SIZE)
         self._n_chunks = None if n_chunks is None else integer("n_chunks", n_chunks, 1)
         self._path = expand_home(text_file)
-        self._text = read_text(self._path)
+        if _is_prose(text_file) and not os.path.exists(self._path):  # noqa: PTH110 (Path's own may raise)
+            raise ValueError("calibrate takes the path of a text file, not the text itself")
+        self._text = read_corpus(self._path)
         if output:
             refuse_to_overwrite(output, [self._path], "the text to calibrate with")
 
@@ -97,6 +99,10 @@ def share_progress(description: str, *, shown: bool) -> Iterator[Callable[[float
                 announce(f"{share:.0%}")
 
         yield show
+
+
+def _is_prose(name: object) -> bool:
+    return isinstance(name, str) and ("\n" in name or len(os.fsencode(name)) > _LONGEST_NAME)
 
 
 def _size_at(bits_per_weight: float, planned: Header) -> int:

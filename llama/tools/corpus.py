@@ -1,13 +1,15 @@
-"""Cuts a text into the chunks that are measured, as llama.cpp's tools do."""
+"""Reads a text, and cuts it into the chunks that are measured, as llama.cpp's tools do."""
 
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llama._arguments import integer
+from llama.cli.streams import read_text
 from llama.model import Model, handle_of
 
 Progress: TypeAlias = Callable[[int, int], object]
@@ -15,6 +17,14 @@ Progress: TypeAlias = Callable[[int, int], object]
 
 MIN_CHUNK_SIZE = 8
 _SETTLED_TOKENS = 1024  # What follows in a text changes only the last few tokens before it.
+_MOST_NULS = 0.05  # As a share of the characters. Even in Cyrillic, UTF-16 has one for each space.
+
+
+def read_corpus(path: Path) -> str:
+    text = read_text(path)
+    if text.count("\0") > _MOST_NULS * len(text):
+        raise ValueError(f"'{path}' is full of NUL characters, as UTF-16 without a BOM is: save it as UTF-8")
+    return text
 
 
 def cut_into_chunks(model: Model, text: str, n_ctx: int, n_chunks: int | None) -> NDArray[np.int32]:

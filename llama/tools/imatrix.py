@@ -1,6 +1,7 @@
 """Makes importance matrices: what a model's weights are multiplied by as it reads a text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -37,7 +38,7 @@ def collect_statistics(
     """
     chunks = cut_into_chunks(model, text, n_ctx, n_chunks)
     damaged = f"'{model.path}' gives values that are not finite: its weights are damaged"
-    with Context(model, n_ctx, n_threads) as context:
+    with _advising_on_encoders(), Context(model, n_ctx, n_threads) as context:
         context._handle.collect_statistics()
         for done, chunk in enumerate(chunks):
             if progress:
@@ -84,6 +85,16 @@ def unused_experts(statistics: Statistics) -> dict[str, list[int]]:
         if unused := np.flatnonzero(sums.counts == 0).tolist():
             layers.setdefault(_layer_of(name) or name, set()).update(unused)
     return {layer: sorted(layers[layer]) for layer in sorted(layers, key=lambda layer: (len(layer), layer))}
+
+
+@contextmanager
+def _advising_on_encoders() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "cannot predict tokens" not in str(error):
+            raise
+        raise ValueError(f"{error}: in place of an importance matrix, use `llama quantize --calibrate TEXT`") from None
 
 
 def _sums_in(handle: ContextHandle) -> dict[str, InputSums]:

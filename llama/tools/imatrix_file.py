@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llama._native.gguf import Header, Writer
-from llama.convert.files import accessing, quote, refuse_stand_in
+from llama.convert.files import accessing, expand_home, is_gguf_imatrix, quote, refuse_stand_in
 from llama.errors import ModelFormatError
 
 _SQUARES, _COUNTS = ".in_sum2", ".counts"
@@ -78,8 +78,9 @@ def read_statistics(path: str | os.PathLike[str]) -> Statistics:
 
 
 def write_statistics(statistics: Statistics, path: str | os.PathLike[str]) -> None:
-    """Write the GGUF form. The file appears whole or not at all."""
+    """Write the GGUF form. The file appears whole or not at all, and replaces only a matrix or an empty file."""
     _check(statistics)
+    _refuse_to_replace_other_file(Path(path))
     header = Header()
     header.set("general.type", "imatrix")
     header.set("imatrix.datasets", statistics.datasets)
@@ -98,7 +99,30 @@ def write_statistics(statistics: Statistics, path: str | os.PathLike[str]) -> No
 
 def check_can_write(path: str | os.PathLike[str]) -> None:
     """Raise now what `write_statistics` would raise after a long measurement."""
+    _refuse_to_replace_other_file(Path(path))
     Writer(Header(), path)  # A writer that is dropped leaves nothing behind.
+
+
+def refuse_imatrix_as_model(source: str | os.PathLike[str]) -> None:
+    if os.path.isfile(path := expand_home(source)) and _holds_imatrix(path):  # noqa: PTH113 (Path's own may raise)
+        raise ModelFormatError(f"'{path}' is an importance matrix, not a model: it goes to `llama quantize --imatrix`")
+
+
+def _refuse_to_replace_other_file(output: Path) -> None:
+    if os.path.isfile(output) and output.stat().st_size and not _holds_imatrix(output):  # noqa: PTH113 (as above)
+        raise ValueError(
+            f"the output '{output}' exists and is not an importance matrix: choose another name, or remove it"
+        )
+
+
+def _holds_imatrix(path: Path) -> bool:
+    with accessing(path), path.open("rb") as file, np.errstate(invalid="ignore"):
+        if file.read(4) == b"GGUF":
+            return is_gguf_imatrix(path)
+        try:
+            return bool(_read_dat(file).tensors)
+        except ValueError:
+            return False
 
 
 def _check(statistics: Statistics) -> None:

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from llama._native.gguf import Header, block_size
 from llama.context import Context
-from llama.convert.files import quote
+from llama.convert.files import expand_home, quote
 from llama.convert.resolve import resolve_unquantized
 from llama.errors import ModelFormatError
 from llama.model import Model, handle_of
 from llama.tools.corpus import Progress, cut_into_chunks
+from llama.tools.imatrix_file import refuse_imatrix_as_model
 
 logger = logging.getLogger(__name__)
 
@@ -56,12 +57,24 @@ class Quality:
     n_scored: int
     perplexity: Estimate
     divergence: Divergence | None
+    source: str = ""
+    """The model as it was named."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
     base: Quality | None
     models: list[Quality]
+
+    def names(self) -> list[str]:
+        """For the base, if any, and then each model: as they were named, without folders if files differ without."""
+        qualities = [self.base, *self.models] if self.base else self.models
+        typed = [quality.source or str(quality.path) for quality in qualities]
+        short = [
+            quality.path.name if expand_home(name).absolute() == quality.path.absolute() else name
+            for name, quality in zip(typed, qualities, strict=True)
+        ]
+        return short if len(set(short)) == len(set(typed)) else typed
 
 
 def measure_quality(
@@ -93,11 +106,12 @@ def measure_quality(
         leader, subjects = None, [_Subject.alone(source, text, n_ctx, n_chunks) for source in sources]
         everyone = subjects
     else:
-        base = base if isinstance(base, Model) else resolve_unquantized(base)
-        leader = _Subject.alone(base, text, n_ctx, n_chunks)
+        exact = base if isinstance(base, Model) else resolve_unquantized(base)
+        leader = _Subject.alone(exact, text, n_ctx, n_chunks)
+        leader.name = _name_of(base)
         subjects = [leader.follower(source) for source in sources]
         everyone = [leader, *subjects]
-        _warn_if_quantized(base.path if isinstance(base, Model) else base)
+        _warn_if_quantized(exact.path if isinstance(exact, Model) else exact)
 
     total, done = sum(len(subject.chunks) for subject in everyone), 0
 
@@ -135,6 +149,7 @@ class _Subject:
 
     def __init__(self, source: Source, model: Model, chunks: NDArray[np.int32]) -> None:
         self.chunks = chunks
+        self.name = _name_of(source)
         self._open_model = source if isinstance(source, Model) else None
         self._path, self._n_vocab = model.path, model.n_vocab
         self._n_bytes = self._n_params = 0
@@ -196,6 +211,7 @@ class _Subject:
             perplexity = float(np.exp(surprise.value))
         return Quality(
             path=self._path,
+            source=self.name,
             n_bytes=self._n_bytes,
             bits_per_weight=8 * self._n_bytes / self._n_params,
             n_chunks=len(self.chunks),
@@ -223,8 +239,15 @@ def _warn_if_quantized(base: Path) -> None:
         logger.warning("the base '%s' is quantized, so this is not the divergence from the original model", base)
 
 
+def _name_of(source: Source) -> str:
+    return os.fspath(source.path if isinstance(source, Model) else source)
+
+
 def _vocabulary_of(source: Source) -> AbstractContextManager[Model]:
-    return nullcontext(source) if isinstance(source, Model) else Model(source, vocab_only=True)
+    if isinstance(source, Model):
+        return nullcontext(source)
+    refuse_imatrix_as_model(source)
+    return Model(source, vocab_only=True)
 
 
 def _require_same_vocabulary(base: Model, model: Model) -> None:

@@ -58,7 +58,9 @@ def _draw(report: Report) -> "Figure":
 
     if report.base is None:
         raise ValueError("a plot shows KL divergence, so it needs a base")
-    points = [(model.path, model.n_bytes, model.divergence.kl) for model in report.models if model.divergence]
+    base_name, *names = report.names()
+    named = zip(names, report.models, strict=True)
+    points = [(name, model.n_bytes, model.divergence.kl) for name, model in named if model.divergence]
     points.sort(key=lambda point: point[1])
     unit, scale = ("GB", 1e9) if max(size for _, size, _ in points) >= 2e9 else ("MB", 1e6)
 
@@ -69,7 +71,7 @@ def _draw(report: Report) -> "Figure":
         axes.errorbar(size / scale, kl.value, kl.error, fmt=marker, capsize=3).lines[0]
         for (_, size, kl), marker in zip(points, itertools.cycle("osD^vPX"))
     ]
-    legend = figure.legend(marks, [_label(path) for path, _, _ in points], loc="outside right upper", frameon=False)
+    legend = figure.legend(marks, [_label(name) for name, _, _ in points], loc="outside right upper", frameon=False)
     for name in legend.get_texts():
         name.set_parse_math(False)
     if all(kl.value > 0 for _, _, kl in points):
@@ -78,9 +80,9 @@ def _draw(report: Report) -> "Figure":
     axes.grid(which="both", alpha=0.25)
     axes.set_xlabel(f"Size of the weights ({unit})")
     axes.set_ylabel("Mean KL divergence (nats), with its standard error")
-    axes.set_title(f"Against {_label(report.base.path)}, over {report.base.n_scored:,} tokens", parse_math=False)
+    axes.set_title(f"Against {_label(base_name)}, over {report.base.n_scored:,} tokens", parse_math=False)
     return figure
 
 
-def _label(path: Path) -> str:
-    return "".join(character if character.isprintable() else "?" for character in path.stem)
+def _label(name: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in name.removesuffix(".gguf"))

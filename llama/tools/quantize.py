@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
     from llama._native.gguf import Header
     from llama._native.quantize import Recipe
+
+_MAIN_TYPES = {"IQ2_M": "IQ2_S", "IQ3_XS": "IQ3_S", "IQ3_M": "IQ3_S", "MXFP4_MOE": "MXFP4"}
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,11 @@ def quantize(
     from llama._native.quantize import Recipe, file_types
     from llama.convert import mixes
     from llama.convert.cache import total_size
-    from llama.convert.files import expand_home, refuse_to_replace_other_format
+    from llama.convert.files import expand_home, refuse_to_overwrite, refuse_to_replace_other_format
     from llama.convert.resolve import check_output, unquantized
     from llama.tools.calibration import Calibration
+    from llama.tools.doubts import warn_of_shadowed_patterns, warn_of_unsuited_mix
+    from llama.tools.imatrix_file import refuse_imatrix_as_model
 
     # Mistakes are found before what may be a long download.
     mix = "Q4_K_M" if type is None else mixes.usual_name(_text("type", type))
@@ -97,10 +102,13 @@ def quantize(
         raise ValueError(f"{'fitting a size' if fits_size else 'a choice of chunks'} needs a text to calibrate with")
     if calibrate is not None:
         _refuse_with("a text to calibrate with", {"an importance matrix": imatrix})
+    refuse_imatrix_as_model(source)
+    if target and imatrix is not None:
+        refuse_to_overwrite(target, [expand_home(imatrix)], "the importance matrix")
     if target and not keep_split:
         check_output(target, source)
         Writer(Header(), target)  # This raises if it cannot be written, and leaves nothing behind.
-    importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(expand_home(imatrix), target)
+    importance, provenance = ({}, {}) if imatrix is None else _read_imatrix(expand_home(imatrix))
     calibration = None if calibrate is None else Calibration(calibrate, target, size, bpw, n_ctx, n_chunks)
     recipe = Recipe(
         mix,
@@ -123,11 +131,12 @@ def quantize(
         outputs = [] if not target else _parts(path, target) if is_split else [target]
         for each in outputs:
             refuse_to_replace_other_format(each)
+        header = _fit(recipe, path, target, name, progress=progress) if fits_size else recipe.plan(path)
+        warn_of_shadowed_patterns(tensor_types or {}, header)
         if fits_size:
-            header = _fit(recipe, path, target, name, progress=progress)
             mix = next(key for key, number in file_types().items() if number == header.metadata()["general.file_type"])
         else:
-            header = recipe.plan(path)
+            warn_of_unsuited_mix(mix, path, header)
             if target:
                 mixes.write_quantized(recipe, path, target, name, progress=progress)
             else:
@@ -169,15 +178,21 @@ def _text(name: str, value: object) -> str:
 
 
 def _type_name(value: object) -> str:
-    return _text("a weight type", value).upper()
+    from llama.convert.mixes import known
+
+    name = _text("a weight type", value).upper()
+    main_type = _MAIN_TYPES.get(name) or re.sub(r"_K_[SML]$", "_K", name)
+    if name in known() and main_type != name:
+        raise ValueError(f"{name} is a mix, not a weight type: did you mean {main_type}?")
+    return name
 
 
 def _output_path(output: str | os.PathLike[str] | None) -> Path:
-    from llama.convert.files import expand_home
+    from llama.convert.files import output_file
 
     if output is None:
         raise ValueError("name an output file, or ask for a dry run")
-    return expand_home(output)
+    return output_file(output)
 
 
 def _parts(source: Path, output: Path) -> list[Path]:
@@ -187,14 +202,11 @@ def _parts(source: Path, output: Path) -> list[Path]:
     return [Path(part_name(str(output).removesuffix(".gguf"), index, count)) for index in range(count)]
 
 
-def _read_imatrix(path: Path, output: Path | None) -> tuple[Mapping[str, "ArrayLike"], dict[str, str | int]]:
+def _read_imatrix(path: Path) -> tuple[Mapping[str, "ArrayLike"], dict[str, str | int]]:
     """Its values, and the keys that say where they came from. Those leave out folders, as the file may be shared."""
-    from llama.convert.files import refuse_to_overwrite
     from llama.tools.imatrix_file import read_imatrix
 
     imatrix = read_imatrix(path)
-    if output:
-        refuse_to_overwrite(output, [path], "the importance matrix")
     keys: dict[str, str | int] = {"quantize.imatrix.file": path.name}
     if imatrix.datasets:
         keys["quantize.imatrix.dataset"] = Path(imatrix.datasets[0]).name

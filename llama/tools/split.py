@@ -9,7 +9,7 @@ import numpy as np
 
 from llama._arguments import flag, integer
 from llama._native.gguf import Header, Tensor, Writer, finish_parts
-from llama.convert.files import expand_home, quote, refuse_to_overwrite, refuse_to_replace_other_format
+from llama.convert.files import expand_home, output_file, quote, refuse_to_overwrite, refuse_to_replace_other_format
 from llama.convert.progress import byte_progress
 from llama.convert.quants import part_name, parts_of
 from llama.convert.resolve import resolve_unquantized
@@ -64,7 +64,7 @@ def merge(
     original = _Original(resolve_unquantized(source, progress=progress))
     model = original.model
     header = _header(model, model.tensors(), with_metadata=True)
-    target = expand_home(output)
+    target = output_file(output)
     if not flag("dry_run", dry_run):
         _copy(original, {target: header}, f"Merging {original.path.name}", progress=progress)
     return {target: header.file_size()}

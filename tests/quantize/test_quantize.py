@@ -106,7 +106,7 @@ def test_compromises_are_logged(out, tmp_path, caplog, dry_run):
         ({"type": 15}, TypeError, "must be a str"),
         ({"type": "IQ1_S"}, ValueError, "useless without an importance matrix"),
         ({"tensor_types": {"attn_q": "IQ2_XS"}}, ValueError, "useless without an importance matrix"),
-        ({"tensor_types": {"attn_q": "Q4_K_M"}}, ValueError, "unknown weight type"),
+        ({"tensor_types": {"attn_q": "Q4_K_M"}}, ValueError, "did you mean Q4_K"),
         ({"tensor_types": {"": "Q4_K"}}, ValueError, "pattern is empty"),
         ({"tensor_types": ["attn_q=Q4_K"]}, TypeError, "must map"),
         ({"output_type": "I8"}, ValueError, "cannot be stored as I8"),
