@@ -35,7 +35,7 @@ class Calibration:
         self,
         text_file: str | os.PathLike[str],
         output: Path | None,
-        size: int | str | None,
+        size: float | str | None,
         bpw: float | None,
         n_ctx: int | None,
         n_chunks: int | None,
@@ -43,6 +43,7 @@ class Calibration:
         if size is not None and bpw is not None:
             raise ValueError("give a size or the bits for each weight, not both")
         size = parse_size(size) if isinstance(size, str) else size
+        size = int(size) if isinstance(size, float) and math.isfinite(size) else size
         self._size = 0 if size is None else integer("size", size, 1, _LARGEST_SIZE)
         self._bpw = None if bpw is None else real("bpw", bpw, 1, 32)
         self._n_ctx = None if n_ctx is None else integer("n_ctx", n_ctx, MIN_CHUNK_SIZE)

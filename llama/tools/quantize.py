@@ -36,7 +36,7 @@ def quantize(
     output: str | os.PathLike[str] | None,
     type: str | None = None,  # noqa: A002 (as in `convert`)
     *,
-    size: int | str | None = None,
+    size: float | str | None = None,
     bpw: float | None = None,
     calibrate: str | os.PathLike[str] | None = None,
     n_ctx: int | None = None,

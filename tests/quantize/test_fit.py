@@ -143,7 +143,7 @@ def test_by_default_chunks_come_from_all_over_the_text(tmp_path, fit):
         ({"bpw": float("nan")}, ValueError, "bpw must be from 1 to 32"),
         ({"size": 0}, ValueError, "size must be"),
         ({"size": "large"}, ValueError, "a number and a unit"),
-        ({"size": 7e8}, TypeError, "size must be an integer"),
+        ({"size": float("nan")}, TypeError, "size must be an integer"),
         ({"bpw": 6, "n_chunks": 1}, ValueError, "too short: fitting a size takes two chunks"),
         ({"n_ctx": 4096}, ValueError, "too short: it has 2048 tokens"),
         ({"n_ctx": 2048}, ValueError, "longer than the 1024"),

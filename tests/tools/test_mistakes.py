@@ -128,7 +128,7 @@ def test_doubtful_choices(mix, patterns, warning, caplog):
 def test_slips_in_python(text):
     assert parse_size("700e6") == 700_000_000
     with pytest.raises(ValueError, match="not the text itself"):
-        llama.quantize("m.gguf", "o", size="700e6", calibrate=text)
+        llama.quantize("m.gguf", "o", size=700e6, calibrate=text)
     with pytest.raises(ValueError, match="one for each column"):
         llama.gguf.encode(np.ones(32), "Q4_0", importance=np.ones(5))
     with pytest.raises(ValueError, match="is an importance matrix"):
