@@ -1,9 +1,11 @@
 #include <cstdio>
 
+#include "backends/cpu/tiers.h"
 #include "check.h"
 
 int main() {
-    int failed = 0;
+    for (const auto* tier : llama::cpu::usable_tiers()) std::printf("Tier: %s\n", tier->name);
+ int failed = 0;
     for (const auto& [name, body] : llama::test::cases) {
         try {
             body();
