@@ -5,7 +5,7 @@
 
 int main() {
     for (const auto* tier : llama::cpu::usable_tiers()) std::printf("Tier: %s\n", tier->name);
- int failed = 0;
+    int failed = 0;
     for (const auto& [name, body] : llama::test::cases) {
         try {
             body();
