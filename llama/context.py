@@ -163,7 +163,10 @@ class Context(Owner[ContextHandle]):
         self._handle.reset()
 
     def save_state(self, path: str | os.PathLike[str], seq: int | None = None) -> None:
-        """Write every sequence, or just one, to a file: its tokens, its memory and its checkpoints."""
+        """Write every sequence, or just one, to a file: its tokens, its memory and its checkpoints.
+
+        It replaces only an empty file or another state.
+        """
         self._handle.save(_file_name(path), None if seq is None else self._sequence(seq))
 
     def load_state(self, path: str | os.PathLike[str], seq: int | None = None) -> None:

@@ -23,6 +23,7 @@ MICRO_BATCH = 512
 MAX_TOKENS = 1 << 30  # of any context
 # Each text takes at least a page of the KV cache. An encoder's holds one layer, and a decoder's all of them.
 TEXTS_FOR_ENCODER, TEXTS_FOR_DECODER = 128, 32
+_RERANKER = "a reranker, which scores texts against a query (rerank(), or --query)"
 
 
 @dataclass(frozen=True)
@@ -59,21 +60,25 @@ class Embedder:
         normalize, truncate = flag("normalize", normalize), flag("truncate", truncate)
         with self._context(settings) as context:
             if context.pooling not in POOLINGS:
-                kind = "a reranker" if context.pooling == "rank" else "not an embedder, as it names no pooling"
+                kind = _RERANKER if context.pooling == "rank" else "not an embedder, as it names no pooling"
                 raise ValueError(
                     f"this model is {kind}: to embed with it all the same, choose mean, cls or last pooling"
                 )
-            vectors = self._run(context, Inputs(self.model, settings.n_ctx, truncate).of_texts(texts), settings)
+            vectors = self._run(context, self._inputs(context, settings, truncate).of_texts(texts), settings)
         if normalize:
             lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)).astype(np.float32)[:, None]
             np.divide(vectors, lengths, out=vectors, where=lengths > 0)
         return vectors
 
     def rerank(self, query: str, documents: Iterable[str], settings: Settings, truncate: bool) -> NDArray[np.float32]:
-        inputs = Inputs(self.model, settings.n_ctx, flag("truncate", truncate))
+        truncate = flag("truncate", truncate)
         with self._context(settings) as context:
-            scores = self._run(context, inputs.of_pairs(query, documents), settings)
+            scores = self._run(context, self._inputs(context, settings, truncate).of_pairs(query, documents), settings)
         return scores[:, 0].copy() if context.width == 1 or self.model.labels == ["yes", "no"] else scores
+
+    def _inputs(self, context: EmbeddingHandle, settings: Settings, truncate: bool) -> Inputs:
+        limit = min(settings.n_ctx, self.model.n_ctx_train) if context.has_position_table else settings.n_ctx
+        return Inputs(self.model, limit, truncate)
 
     @property
     def _most_texts(self) -> int:

@@ -81,6 +81,7 @@ cdef class ContextHandle:
     cdef SignalWatch watch
     cdef list held  # An array of tokens for each sequence.
     cdef list encoded  # Likewise, of what the encoder has read.
+    cdef dict first_edited  # For a sequence that remove() has changed, where it stops matching a fresh run.
     cdef list adapters
     cdef bint decoding
     cdef bint is_recurrent
@@ -112,6 +113,7 @@ cdef class ContextHandle:
         self.keeps_checkpoints = params.n_checkpoints > 0 and (self.is_recurrent or self.window > 0)
         self.held = [array("i") for _ in range(n_seq_max)]
         self.encoded = [array("i") for _ in range(n_seq_max)]
+        self.first_edited = {}
         self.lock = threading.RLock()
 
     def __dealloc__(self):
@@ -157,6 +159,7 @@ cdef class ContextHandle:
                 capi.llama_memory_clear(self.memory, False)
             for tokens in self.held + self.encoded:
                 del tokens[:]
+            self.first_edited.clear()
 
     def use_adapters(self, list scaled):
         with self.lock:
@@ -204,6 +207,10 @@ cdef class ContextHandle:
             capi.llama_memory_seq_cp(self.memory, source, target, -1, -1)
             raise_if_failed()
             self.held[target], self.encoded[target] = tokens, encoded
+            if source in self.first_edited:
+                self.first_edited[target] = self.first_edited[source]
+            else:
+                self.first_edited.pop(target, None)
 
     def encode(self, int seq, ids):
         """Empties a sequence, and gives it the encoder's reading of `ids`."""
@@ -243,7 +250,7 @@ cdef class ContextHandle:
             held = self.held[0]
             n_same = common_prefix(held, tokens)
             change = n_same if n_same < len(held) else None
-            self.cut(0, min(n_same, len(tokens) - 1))
+            self.cut(0, min(n_same, len(tokens) - 1, self.first_edited.get(0, n_same)))
             reused = self.n_computed(0)
             del held[reused:]
             if self.keeps_checkpoints and reused < len(tokens) - 1:
@@ -319,6 +326,8 @@ cdef class ContextHandle:
         if capi.llama_memory_seq_rewind(self.memory, seq, length) < 0:
             raise last_error()
         del self.held[seq][length:]
+        if self.n_computed(seq) <= self.first_edited.get(seq, -1):
+            del self.first_edited[seq]
         return 0
 
     cdef int n_computed(self, int seq):
@@ -341,6 +350,10 @@ cdef class ContextHandle:
         del self.held[seq][start:stop]
         if capi.llama_last_status() != capi.LLAMA_STATUS_OK:  # The later tokens will be computed again instead.
             capi.llama_memory_seq_rewind(self.memory, seq, start)
+            return 0
+        self.first_edited[seq] = min(start, self.first_edited.get(seq, start))
+        if self.keeps_checkpoints:  # Computing the tokens again could not bring this state back.
+            check(capi.llama_memory_seq_checkpoint(self.memory, seq))
         return 0
 
     cdef list scope(self, seq):
@@ -367,6 +380,7 @@ cdef class ContextHandle:
         """Records a loaded sequence's tokens. A C program may have left some out: returns how many that drops."""
         cdef int n_unnamed = max(self.n_computed(seq) - len(tokens), 0)
         self.held[seq], self.encoded[seq] = tokens, encoded
+        self.first_edited.pop(seq, None)
         self.cut(seq, len(tokens))
         return n_unnamed
 

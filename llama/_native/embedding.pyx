@@ -26,6 +26,7 @@ cdef class EmbeddingHandle:
     cdef SignalWatch watch
     cdef readonly str pooling
     cdef readonly int width
+    cdef readonly bint has_position_table
 
     def __cinit__(self, ModelHandle model not None, *, pooling, int n_ctx, int n_threads, int n_ubatch, int n_seq_max):
         cdef capi.llama_context_params params = capi.llama_context_default_params()
@@ -41,6 +42,7 @@ cdef class EmbeddingHandle:
             raise last_error()
         self.model = model
         self.watch = SignalWatch()
+        self.has_position_table = not capi.llama_memory_can_shift(capi.llama_get_memory(self.context))
         self.pooling = {kind: name for name, kind in POOLINGS.items()}[capi.llama_pooling_type(self.context)]
         if self.pooling == "rank":
             self.width = capi.llama_model_n_cls_out(model.model)

@@ -11,6 +11,7 @@ class ModelHandle:
     chat_template: str | None
     rerank_template: str | None
     labels: list[str]
+    has_decoder: bool
     has_encoder: bool
     add_bos: bool
     def __init__(

@@ -99,6 +99,10 @@ cdef class ModelHandle:
         return labels
 
     @property
+    def has_decoder(self):
+        return capi.llama_model_has_decoder(self.model)
+
+    @property
     def has_encoder(self):
         return capi.llama_model_has_encoder(self.model)
 

@@ -17,6 +17,7 @@ from llama.cli.options import checked_by
 from llama.cli.parsing import UsageError
 from llama.cli.streams import note, read_pipe_if_fed, read_prompt, read_text
 from llama.context import Context
+from llama.model import Model, handle_of
 from llama.sampler import MAX_SEED, Sampler
 
 
@@ -32,6 +33,11 @@ def _scaled_adapter(text: str) -> tuple[str, float]:
         if source:
             return source, real("the scale", float(scale))
     raise UsageError(f"--lora-scaled takes SOURCE:SCALE, such as style.gguf:0.5, not {text!r}")
+
+
+def _require_decoder(model: Model) -> None:
+    if not handle_of(model).has_decoder:
+        raise ValueError("this model is an encoder alone, and cannot write text: use `llama embed`")
 
 
 def cli(
@@ -124,10 +130,12 @@ def cli(
         text = text.removesuffix("\n")
 
     model = options.load_model(source, gpu_layers, device, repack)
+    _require_decoder(model)
     if not raw and not model.chat_template:
         if system is not None:
             raise ValueError("a system message needs a chat template, and this model has none")
-        note("llama: this model has no chat template, so it continues the text instead of answering it")
+        if not handle_of(model).has_encoder:  # An encoder-decoder model answers its input as it is.
+            note("llama: this model has no chat template, so it continues the text instead of answering it")
         raw = True
     if is_given and not interactive and stdin is not False:
         # Only now, so that whatever feeds the pipe has had the time of the load as well.

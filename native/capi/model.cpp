@@ -53,6 +53,13 @@ uint64_t sum_over_tensors(const llama_model* model, auto measure) {
     });
 }
 
+void require_model(const gguf::Metadata& metadata) {
+    const std::string* type = metadata.text("general.type");
+    if (!type) return;
+    if (*type == "adapter") fail(Status::bad_format, "it is a LoRA adapter, not a model: apply it to its base model");
+    if (*type == "imatrix") fail(Status::bad_format, "it is an importance matrix, not a model: it guides quantizing");
+}
+
 llama_model* load(const llama_model_params& params, auto read) {
     return guard_pointer([&] {
         const int64_t start = now_us();
@@ -71,6 +78,7 @@ llama_model::llama_model(gguf::File file, const llama_model_params& params) : gg
     const Backend& backend = find_backend(params.device ? params.device : "");
     const LoadOptions options = load_options(params);
     try {
+        require_model(gguf.file.metadata);
         // An unknown architecture is the better thing to report, and usually comes with an unknown tokenizer.
         if (!params.vocab_only) supported_keys(gguf.file.metadata);
         vocab.emplace(gguf.file.metadata);

@@ -29,7 +29,11 @@ Context::Context(const Model& model, const ContextOptions& options)
         fail(Status::invalid_argument, "the model has no classifier, so it cannot rank");
     }
     set_threads(options.n_threads, options.n_threads_batch);
-    if (n_ctx_ / options.n_sequences > sizes_.n_ctx_train) {
+    const int n_positions = graph().max_positions;
+    if (n_positions > 0 && n_ctx_ / options.n_sequences > n_positions) {
+        log(LogLevel::warning, "n_ctx is ", n_ctx_, ", but the model has positions for ", n_positions,
+            " tokens, and no sequence can be longer");
+    } else if (n_ctx_ / options.n_sequences > sizes_.n_ctx_train) {
         log(LogLevel::warning, "n_ctx is ", n_ctx_, ", but the model was trained on ", sizes_.n_ctx_train,
             " tokens and may falter beyond them");
     }

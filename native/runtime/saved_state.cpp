@@ -1,6 +1,8 @@
 #include "runtime/saved_state.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 
 #include "base/error.h"
 #include "gguf/staged_file.h"
@@ -23,6 +25,15 @@ Kind kind_of(StateScope scope, const MemoryLayout& layout) {
     if (!scope.seq) return whole_context;
     const bool has_both = layout.uses(Pool::full) && (layout.uses(Pool::window) || layout.uses(Pool::state));
     return scope.recent_only && has_both ? recent_part : one_sequence;
+}
+
+// A slip in a path must not cost a model or a document. StagedFile judges what is not a regular file.
+void require_replaceable(const std::string& path) {
+    std::error_code error;
+    if (!std::filesystem::is_regular_file(path, error) || std::filesystem::file_size(path, error) == 0) return;
+    std::string start(magic.size(), '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    if (start != magic) fail(Status::invalid_argument, "'", path, "' is not a saved state, so it is not replaced");
 }
 
 void require_end(const ByteReader& in) { in.require(in.at_end(), "size"); }
@@ -86,6 +97,7 @@ void StateWriter::write(std::span<std::byte> to) const {
 }
 
 void StateWriter::write_file(const std::string& path) const {
+    require_replaceable(path);
     gguf::StagedFile file(path);
     ByteWriter out([&](std::span<const std::byte> bytes) { file.append(bytes); });
     write(out);

@@ -93,6 +93,7 @@ def test_a_text_is_cut_only_on_request(bert):
     with pytest.raises(llama.ContextFullError, match=r"992 tokens.*160"):
         bert.embed(["x" * 990], n_ctx=1000)
     assert_same_bits(bert.embed(["a", "xy" * 500], truncate=True), bert.embed(["a", "xy" * 79]))
+    assert_same_bits(bert.embed(["xy" * 400], truncate=True, n_ctx=1000), bert.embed(["xy" * 79]))
     assert_same_bits(bert.embed(["abcdef"], truncate=True, n_ctx=5), bert.embed(["abc"]))
     with pytest.raises(llama.ContextFullError, match="no room"):
         bert.embed(["abc"], truncate=True, n_ctx=2)
