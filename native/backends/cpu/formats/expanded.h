@@ -11,7 +11,7 @@ template <class Arithmetic>
 struct Expanded : Fields, Arithmetic {
     static_assert(Arithmetic::size == 256 || Arithmetic::size == Arithmetic::group_size);
     static constexpr bool is_expanded = true;
- static constexpr size_t scales_at = Arithmetic::size, groups_at = scales_at + 8;
+    static constexpr size_t scales_at = Arithmetic::size, groups_at = scales_at + 8;
     static constexpr size_t pairs_at = groups_at + 4 * Arithmetic::n_groups;
     static constexpr size_t bytes = pairs_at + 2 * Arithmetic::n_groups;
 
@@ -48,10 +48,10 @@ template <class Format>
                 Ints quads[8];
                 LLAMA_UNROLL for (unsigned i = 0; i < 8; ++i) quads[i] =
                     block.quad({run, i / 4, static_cast<int>(i % 4)});
-                #ifdef LLAMA_MULTIPLIES_PAIRS
-LLAMA_UNROLL for (int i = 0; i < 8; i += 2) pair_rows(quads[i], quads[i + 1]);
+#ifdef LLAMA_MULTIPLIES_PAIRS
+                LLAMA_UNROLL for (int i = 0; i < 8; i += 2) pair_rows(quads[i], quads[i + 1]);
 #endif
- LLAMA_UNROLL for (int i = 0; i < 8; ++i) put(32 * run + 4 * i, quads[i]);
+                LLAMA_UNROLL for (int i = 0; i < 8; ++i) put(32 * run + 4 * i, quads[i]);
             }
         }
     }

@@ -18,7 +18,7 @@ struct Quad {
 
     size_t in_run() const { return 16 * half + 4 * i; }
     size_t in_block() const { return 32 * run + in_run(); }
- Quad first_of_half() const { return {run, half, 0}; }
+    Quad first_of_half() const { return {run, half, 0}; }
 };
 
 // The arithmetic of a format. Formats that agree in it share their tiles for many tokens.

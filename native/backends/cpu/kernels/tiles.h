@@ -28,7 +28,8 @@ void dot_pairs(const std::byte* strip, int b, unsigned run, unsigned group, auto
         }
     }
     LLAMA_FOR_TILE(t, v) {
-        take(t, v, run * (8 / group_quads) + group, start(t) + join_halves(sums[t / 2][v][0], sums[t / 2][v][1], t % 2));
+        take(t, v, run * (8 / group_quads) + group,
+             start(t) + join_halves(sums[t / 2][v][0], sums[t / 2][v][1], t % 2));
     }
 }
 #endif
@@ -37,8 +38,9 @@ void dot_pairs(const std::byte* strip, int b, unsigned run, unsigned group, auto
 // partial) for each chain of dots. Where partials are wide, a chain begins from start(t).
 template <class Format, int tokens, int runs>
 void dot_runs(const std::byte* strip, int b, unsigned first_run, unsigned group, auto values, auto start, auto take) {
-    #ifdef LLAMA_MULTIPLIES_PAIRS
-    if constexpr (requires { Format::is_expanded; }) return dot_pairs<Format, tokens>(strip, b, first_run, group, values, start, take);
+#ifdef LLAMA_MULTIPLIES_PAIRS
+    if constexpr (requires { Format::is_expanded; })
+        return dot_pairs<Format, tokens>(strip, b, first_run, group, values, start, take);
 #endif
     constexpr int group_quads = Format::group_size / 4;
     constexpr int chain = lesser(group_quads, chain_length(Format::largest));

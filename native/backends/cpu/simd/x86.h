@@ -14,7 +14,8 @@
 #pragma GCC diagnostic pop
 
 // sums = intrinsic(sums, a, b). In assembly, because GCC copies the accumulator before and after the intrinsic.
-#define LLAMA_ACCUMULATE(instruction, intrinsic, kind, sums, a, b) __asm__(instruction " %2, %1, %0" : "+" kind(sums) : kind(a), kind(b))
+#define LLAMA_ACCUMULATE(instruction, intrinsic, kind, sums, a, b)                                                     \
+    __asm__(instruction " %2, %1, %0" : "+" kind(sums) : kind(a), kind(b))
 #define LLAMA_SETTLE(kind, value) __asm__("" : "+" kind(value))
 
 #endif
