@@ -27,13 +27,13 @@ public:
     // Calls execute(op) for each of the batch's ops that computes something.
     void replay(const MicroBatch& batch, const auto& execute) {
         result_ = batch.result;
-        n_rows_ = static_cast<int>(batch.positions.size());
-        for (const Op& op : graph_.ops_of(batch.stage)) {
+        n_rows_ = batch.n_first_rows();
+        for (const Op& op : batch.ops_of(graph_)) {
             batch.poll();
             const auto start = batch.profile ? Clock::now() : Clock::time_point();
             std::visit(
                 [&]<class Specific>(const Specific& specific) {
-                    if constexpr (std::is_same_v<Specific, op::KeepOutputs> || std::is_same_v<Specific, op::Emit>) {
+                    if constexpr (only_moves<Specific>) {
                         move_rows(specific, batch);
                     } else {
                         if constexpr (std::is_same_v<Specific, op::MatMul>) show_inputs(specific, batch);
@@ -58,6 +58,10 @@ public:
 
 private:
     using Clock = std::chrono::steady_clock;
+
+    template <class T>
+    static constexpr bool only_moves = std::is_same_v<T, op::KeepOutputs> || std::is_same_v<T, op::Emit> ||
+                                       std::is_same_v<T, op::Send> || std::is_same_v<T, op::Receive>;
 
     void record(const Op& op, const MicroBatch& batch, std::chrono::duration<double> taken) const {
         std::vector<bool> used;
@@ -88,6 +92,18 @@ private:
         const size_t width = op.in.width;
         for (int t = 0; batch.embeddings && t < in.count; ++t) std::copy_n(in[t], width, batch.embeddings + t * width);
         if (!batch.result) n_rows_ = 0;
+    }
+
+    void move_rows(const op::Send& op, const MicroBatch&) const {
+        const ValueRows in = rows(op.in);
+        const size_t width = op.in.width;
+        for (int t = 0; t < in.count; ++t) std::copy_n(in[t], width, op.rows + t * width);
+    }
+
+    void move_rows(const op::Receive& op, const MicroBatch&) const {
+        const ValueRows out = rows(op.out);
+        const size_t width = op.out.width;
+        for (int t = 0; t < out.count; ++t) std::copy_n(op.rows + t * width, width, out[t]);
     }
 
     void show_inputs(const op::MatMul& op, const MicroBatch& batch) const {

@@ -54,6 +54,7 @@ struct LoadOptions {
     Copy copy = Copy::if_it_fits;             // whether to bring the weights into the backend's fastest form
     bool lock = false;                        // keep the fastest form out of swap
     std::function<void(float)> progress = {}; // throws to cancel
+    size_t budget = 0; // the most that a GPU may hold for the residence and all made from it. 0: no limit
 };
 
 class Backend {

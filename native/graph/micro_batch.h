@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "base/thread_pool.h"
@@ -59,6 +60,20 @@ struct MicroBatch {
     const int32_t* segments = nullptr; // for each row, which text of a pair it is in. Null: the first
     // For multi-section RoPE, each row's position on axes 0 to 3. Null: `positions` serves for them all.
     std::array<const int32_t*, 4> axes = {};
+
+    // Where devices take turns, each replays a stretch of its graph at a time, and keeps its values in between.
+    struct Stretch {
+        size_t begin, end; // in Graph::ops
+        bool narrowed;     // it comes after op::KeepOutputs
+    };
+    std::optional<Stretch> stretch = {};
+
+    std::span<const Op> ops_of(const Graph& graph) const {
+        return stretch ? std::span(graph.ops).first(stretch->end).subspan(stretch->begin) : graph.ops_of(stage);
+    }
+    int n_first_rows() const {
+        return static_cast<int>(stretch && stretch->narrowed ? outputs.size() : positions.size());
+    }
 
     int32_t position(int row, int axis) const { return axes[axis] ? axes[axis][row] : positions[row]; }
 

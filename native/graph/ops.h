@@ -14,10 +14,10 @@
 
 namespace llama {
 
-using Op =
-    std::variant<op::Input, op::Lookup, op::Norm, op::Elementwise, op::Arrange, op::KeepOutputs, op::Emit, op::MatMul,
-                 op::Route, op::MixExperts, op::RopeAngles, op::RopeStore, op::Attention, op::Convolve, op::DeltaRule,
-                 op::SelectiveScan, op::Wkv6, op::Wkv7, op::NgramLookup, op::Affinity, op::ChooseBlocks>;
+using Op = std::variant<op::Input, op::Lookup, op::Norm, op::Elementwise, op::Arrange, op::KeepOutputs, op::Emit,
+                        op::MatMul, op::Route, op::MixExperts, op::RopeAngles, op::RopeStore, op::Attention,
+                        op::Convolve, op::DeltaRule, op::SelectiveScan, op::Wkv6, op::Wkv7, op::NgramLookup,
+                        op::Affinity, op::ChooseBlocks, op::Send, op::Receive>;
 
 inline std::vector<Value> values_of(const Op& op) {
     return std::visit([](const auto& specific) { return specific.values(); }, op);

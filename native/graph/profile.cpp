@@ -10,9 +10,10 @@ namespace {
 
 // In the order of Op's alternatives.
 constexpr std::string_view op_names[] = {
-    "input",      "lookup",         "norm",        "elementwise", "arrange",        "keep outputs", "emit",
-    "matmul",     "route",          "mix experts", "rope angles", "rope and store", "attention",    "convolve",
-    "delta rule", "selective scan", "wkv6",        "wkv7",        "n-gram lookup",  "affinity",     "choose blocks"};
+    "input",         "lookup",   "norm",          "elementwise",    "arrange",     "keep outputs",
+    "emit",          "matmul",   "route",         "mix experts",    "rope angles", "rope and store",
+    "attention",     "convolve", "delta rule",    "selective scan", "wkv6",        "wkv7",
+    "n-gram lookup", "affinity", "choose blocks", "send",           "receive"};
 static_assert(std::size(op_names) == std::variant_size_v<Op>);
 
 void for_each_matrix(const op::MatMul& op, auto visit) {

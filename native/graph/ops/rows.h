@@ -99,4 +99,19 @@ struct Emit {
     std::vector<Value> values() const { return {in}; }
 };
 
+// These two carry a value between devices, through rows that lie one after another in host memory.
+struct Send {
+    Value in;
+    float* rows;
+
+    std::vector<Value> values() const { return {in}; }
+};
+
+struct Receive {
+    const float* rows;
+    Value out;
+
+    std::vector<Value> values() const { return {out}; }
+};
+
 } // namespace llama::op
