@@ -17,6 +17,7 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
+fs = import('fs')
 threads = dependency('threads')
 
 # A compiler that fuses a multiply and an add in one loop and not in another would break the same-bits promise.
@@ -61,6 +62,36 @@ engine_library = shared_library(
   install_dir: library_dir,
 )
 engine_dependency = declare_dependency(include_directories: public_includes, link_with: engine_library)
+
+# The GPUs' plug-ins. A folder whose feature is on adds its `sources`, and any other keywords of its module.
+# The modules are declared here so that they are built beside the library.
+plugins = {}
+subdir('native/backends/gpu/kernels')
+foreach name : ['cuda', 'metal', 'vulkan']
+  if fs.exists('native/backends' / name / 'meson.build')
+    subdir('native/backends' / name)
+  endif
+endforeach
+
+plugin_exports = meson.project_source_root() / 'native' / 'backends' / 'gpu' / 'exports.map'
+plugin_modules = []
+foreach name, settings : plugins
+  defines = ['-DLLAMA_VERSION="@0@"'.format(meson.project_version())]
+  plugin_modules += shared_module(
+    'llama-engine-' + name,
+    include_directories: core_includes,
+    cpp_args: defines,
+    objcpp_args: defines,
+    gnu_symbol_visibility: 'inlineshidden',
+    link_args: export_args == [] ? [] : ['-Wl,--version-script=' + plugin_exports, '-Wl,--no-undefined'],
+    name_suffix: 'so',
+    install: true,
+    install_dir: library_dir,
+    kwargs: settings,
+  )
+endforeach
+summary('GPU plug-ins', plugins.keys(), list_sep: ', ')
+
 install_subdir('include', install_dir: header_dir, strip_directory: true, exclude_files: '.clang-format')
 
 if get_option('python')
