@@ -1,0 +1,75 @@
+#include "backends/cuda/api.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+namespace llama::cuda {
+namespace {
+
+pid_t loading_process = 0;
+
+const char* meaning_of(CUresult result) {
+    switch (result) {
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+    case CUDA_ERROR_INVALID_IMAGE: return "; the NVIDIA driver is too old for this build's kernels, so update it";
+    case CUDA_ERROR_NO_BINARY_FOR_GPU: return "; this build has no code for the GPU, so see nvidia_architectures";
+    case CUDA_ERROR_DEINITIALIZED: return "; the process is exiting";
+    // After these, every call in the context fails.
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED: return "; the device is lost until the process restarts";
+    default: return "";
+    }
+}
+
+} // namespace
+
+// It is never closed: the driver has threads of its own.
+void* Api::open_library() {
+    void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) fail(Status::backend, "no NVIDIA driver was found (", dlerror(), ")");
+    loading_process = getpid();
+    return library;
+}
+
+void* Api::find(const char* symbol) const { return dlsym(library_, symbol); }
+
+void* Api::require(const char* symbol) const {
+    void* call = find(symbol);
+    if (!call) fail(Status::backend, "the NVIDIA driver is too old: it lacks ", symbol);
+    return call;
+}
+
+const Api& api() {
+    static const Api calls;
+    return calls;
+}
+
+int driver_version() {
+    int version = 0;
+    check(api().cuDriverGetVersion(&version), "read the driver's version");
+    return version;
+}
+
+bool is_forked() { return getpid() != loading_process; }
+
+void refuse_if_forked() {
+    if (is_forked())
+        fail(Status::backend, "CUDA cannot be used after a fork: spawn the process, or fork before any GPU is listed");
+}
+
+std::string explain(CUresult result) {
+    const char* words = nullptr;
+    if (api().cuGetErrorString(result, &words) != CUDA_SUCCESS || !words) words = "unknown error";
+    return concat(words, " (error ", static_cast<int>(result), ")", meaning_of(result));
+}
+
+} // namespace llama::cuda

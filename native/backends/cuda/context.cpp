@@ -1,0 +1,34 @@
+#include "backends/cuda/context.h"
+
+namespace llama::cuda {
+
+Context::Context(CUdevice device) : device_(device) {
+    refuse_if_forked();
+    const CUresult result = api().cuDevicePrimaryCtxRetain(&handle_, device);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        throw NoRoom(Status::backend, concat("CUDA could not open the device: ", explain(result)));
+    check(result, "open the device");
+}
+
+Context::~Context() {
+    if (!is_forked()) api().cuDevicePrimaryCtxRelease(device_);
+}
+
+Context::Scope::Scope(const Context& context) {
+    refuse_if_forked();
+    check(api().cuCtxPushCurrent(context.handle_), "enter the device's context");
+    // Otherwise allocating or waiting would spoil a graph that the host program is capturing on another thread.
+    const CUresult result = api().cuThreadExchangeStreamCaptureMode(&mode_);
+    if (result == CUDA_SUCCESS) return;
+    CUcontext popped;
+    api().cuCtxPopCurrent(&popped);
+    check(result, "enter the device's context");
+}
+
+Context::Scope::~Scope() {
+    api().cuThreadExchangeStreamCaptureMode(&mode_);
+    CUcontext popped;
+    api().cuCtxPopCurrent(&popped);
+}
+
+} // namespace llama::cuda

@@ -1,0 +1,130 @@
+// The plug-in's entry, and the list of devices. Making the list creates no context.
+#include <cstring>
+#include <mutex>
+
+#include "backends/cuda/context.h"
+#include "backends/cuda/device.h"
+
+namespace llama::cuda {
+namespace {
+
+constexpr int oldest_architecture = 75;
+
+class CudaDriver final : public gpu::Driver {
+public:
+    CudaDriver() {
+        remarking([&] {
+            const int count = start();
+            for (int ordinal = 0; ordinal < count; ++ordinal) remarking([&] { add(ordinal); });
+        });
+    }
+
+    std::string_view name() const override { return "cuda"; }
+    std::span<const gpu::DeviceInfo> devices() const override { return infos_; }
+    std::string remark() const override { return remark_; }
+
+    // Only a context can tell. Unless the device is open it goes again, since it takes hundreds of megabytes.
+    size_t free_bytes(int index) override try {
+        const Context context(card(index).device);
+        const Context::Scope scope(context);
+        size_t free = 0, total = 0;
+        check(api().cuMemGetInfo(&free, &total), "measure the device's free memory");
+        return free;
+    } catch (const Context::NoRoom&) {
+        return 0;
+    }
+
+    std::shared_ptr<gpu::Device> open(int index) override {
+        Card& chosen = card(index);
+        refuse_if_forked(); // before the lock, which a thread of the parent may have held
+        const std::lock_guard lock(mutex_);
+        auto device = chosen.opened.lock();
+        if (!device) chosen.opened = device = open_device(chosen.device, chosen.traits);
+        return device;
+    }
+
+private:
+    struct Card {
+        CUdevice device;
+        gpu::Traits traits;
+        std::weak_ptr<gpu::Device> opened = {};
+    };
+
+    template <class Action>
+    void remarking(Action action) {
+        try {
+            action();
+        } catch (const Error& error) {
+            remark_ += concat(remark_.empty() ? "" : "; ", error.what());
+        }
+    }
+
+    // Gives the number of devices.
+    static int start() {
+        // Code from any toolkit of a major version runs on all of that version's drivers.
+        if (const int version = driver_version(); version / 1000 < CUDA_VERSION / 1000)
+            fail(Status::backend, "the NVIDIA driver is too old: it supports CUDA ", version / 1000, ".",
+                 version % 1000 / 10, ", and this build needs ", CUDA_VERSION / 1000, ".0");
+        int count = 0;
+        if (const CUresult result = api().cuInit(0); result != CUDA_ERROR_NO_DEVICE) {
+            check(result, "start");
+            check(api().cuDeviceGetCount(&count), "count the devices");
+        }
+        if (count == 0) fail(Status::backend, "the NVIDIA driver sees no GPU");
+        return count;
+    }
+
+    void add(int ordinal) {
+        const auto examine = [&](CUresult result) { check(result, "examine device ", ordinal); };
+        CUdevice device = 0;
+        examine(api().cuDeviceGet(&device, ordinal));
+        const auto attribute = [&](CUdevice_attribute which) {
+            int value = 0;
+            examine(api().cuDeviceGetAttribute(&value, which, device));
+            return value;
+        };
+
+        char name[256] = {};
+        examine(api().cuDeviceGetName(name, sizeof name - 1, device));
+        const int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+        if (architecture < oldest_architecture)
+            fail(Status::backend, name, " is left out: it is sm_", architecture, ", and the kernels need sm_",
+                 oldest_architecture);
+        if (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
+            fail(Status::backend, name, " is left out: its compute mode is \"prohibited\"");
+
+        using Kind = gpu::DeviceInfo::Kind;
+        gpu::DeviceInfo info = {name, attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) ? Kind::integrated : Kind::discrete, 0};
+        examine(api().cuDeviceTotalMem(&info.total_bytes, device));
+        CUuuid uuid = {};
+        examine(api().cuDeviceGetUuid(&uuid, device));
+        std::memcpy(info.uuid.data(), uuid.bytes, info.uuid.size());
+
+        const int n_processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        cards_.push_back({device, {.max_allocation = info.total_bytes, .n_processors = n_processors, .twins = true}});
+        infos_.push_back(std::move(info));
+    }
+
+    Card& card(int index) {
+        if (index < 0 || index >= std::ssize(cards_)) fail(Status::backend, "there is no CUDA device ", index);
+        return cards_[index];
+    }
+
+    std::vector<gpu::DeviceInfo> infos_;
+    std::vector<Card> cards_;
+    std::string remark_;
+    std::mutex mutex_;
+};
+
+} // namespace
+} // namespace llama::cuda
+
+extern "C" [[gnu::visibility("default")]] llama::gpu::Driver* llama_gpu_driver(const char* version) try {
+    if (!version || std::strcmp(version, LLAMA_VERSION) != 0) return nullptr;
+    // Never destroyed, since models may be freed while the process exits.
+    static auto* const driver = new llama::cuda::CudaDriver;
+    return driver;
+} catch (...) {
+    return nullptr;
+}
