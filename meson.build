@@ -116,4 +116,5 @@ endif
 
 if get_option('native_tests')
   subdir('tests/native')
+  executable('device-bench', 'tests/bench/device_bench.cpp', dependencies: engine_dependency)
 endif
