@@ -1,11 +1,9 @@
-#include "portable.h"
+#include "basics.h"
 
-struct CopyArguments {
-    uint64_t from, to;
-    uint words;
-    uint stride; // the threads of the whole launch
-};
-
-KERNEL(copy, CopyArguments) {
-    for (uint i = group.x * 128 + thread; i < args.words; i += args.stride) ((uint*)args.to)[i] = ((uint*)args.from)[i];
+KERNEL(copy_cells, CopyArguments) {
+    for (uint i = group.x * 128 + thread; i < args.n_cells; i += args.n_threads) {
+        uint4 cell = uint4(0);
+        if (args.from != 0) cell = ((uint4*)args.from)[i];
+        ((uint4*)args.to)[i] = cell;
+    }
 }
