@@ -1,12 +1,9 @@
 #include "backends/cuda/api.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 namespace llama::cuda {
 namespace {
-
-pid_t loading_process = 0;
 
 const char* meaning_of(CUresult result) {
     switch (result) {
@@ -36,7 +33,6 @@ const char* meaning_of(CUresult result) {
 void* Api::open_library() {
     void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) fail(Status::backend, "no NVIDIA driver was found (", dlerror(), ")");
-    loading_process = getpid();
     return library;
 }
 
@@ -57,13 +53,6 @@ int driver_version() {
     int version = 0;
     check(api().cuDriverGetVersion(&version), "read the driver's version");
     return version;
-}
-
-bool is_forked() { return getpid() != loading_process; }
-
-void refuse_if_forked() {
-    if (is_forked())
-        fail(Status::backend, "CUDA cannot be used after a fork: spawn the process, or fork before any GPU is listed");
 }
 
 std::string explain(CUresult result) {

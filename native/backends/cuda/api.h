@@ -77,10 +77,6 @@ const Api& api();
 // The newest CUDA that the driver supports, such as 12040 for 12.4.
 int driver_version();
 
-// A child cannot use, or even free, what the driver gave its parent.
-bool is_forked();
-void refuse_if_forked();
-
 // The driver's words for a failure, and what they mean for the user.
 std::string explain(CUresult result);
 

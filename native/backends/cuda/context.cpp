@@ -1,9 +1,11 @@
 #include "backends/cuda/context.h"
 
+#include "backends/gpu/plugin.h"
+
 namespace llama::cuda {
 
 Context::Context(CUdevice device) : device_(device) {
-    refuse_if_forked();
+    gpu::Lifetime::require();
     const CUresult result = api().cuDevicePrimaryCtxRetain(&handle_, device);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         throw NoRoom(Status::backend, concat("CUDA could not open the device: ", explain(result)));
@@ -11,11 +13,11 @@ Context::Context(CUdevice device) : device_(device) {
 }
 
 Context::~Context() {
-    if (!is_forked()) api().cuDevicePrimaryCtxRelease(device_);
+    if (!gpu::Lifetime::over()) api().cuDevicePrimaryCtxRelease(device_);
 }
 
 Context::Scope::Scope(const Context& context) {
-    refuse_if_forked();
+    gpu::Lifetime::require();
     check(api().cuCtxPushCurrent(context.handle_), "enter the device's context");
     // Otherwise allocating or waiting would spoil a graph that the host program is capturing on another thread.
     const CUresult result = api().cuThreadExchangeStreamCaptureMode(&mode_);

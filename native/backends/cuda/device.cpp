@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/queue.h"
+#include "backends/gpu/plugin.h"
 #include "base/arithmetic.h"
 
 namespace llama::cuda {
@@ -44,7 +45,7 @@ public:
 
     std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
         const Context::Scope scope(context_);
-        bytes = std::max<size_t>(bytes, 256); // the driver refuses 0
+        bytes = std::max(bytes, gpu::memory_alignment); // the driver refuses 0
         if (place == gpu::Place::host) return std::make_unique<PinnedMemory>(context_, bytes);
         return std::make_unique<DeviceMemory>(context_, bytes);
     }

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/context.h"
 #include "backends/cuda/device.h"
+#include "backends/gpu/plugin.h"
 
 namespace llama::cuda {
 namespace {
@@ -36,7 +37,7 @@ public:
 
     std::shared_ptr<gpu::Device> open(int index) override {
         Card& chosen = card(index);
-        refuse_if_forked(); // before the lock, which a thread of the parent may have held
+        gpu::Lifetime::require(); // before the lock, which a thread of the parent may have held
         const std::lock_guard lock(mutex_);
         auto device = chosen.opened.lock();
         if (!device) chosen.opened = device = open_device(chosen.device, chosen.traits);
@@ -71,6 +72,7 @@ private:
             check(api().cuDeviceGetCount(&count), "count the devices");
         }
         if (count == 0) fail(Status::backend, "the NVIDIA driver sees no GPU");
+        gpu::Lifetime::begin();
         return count;
     }
 
@@ -120,11 +122,6 @@ private:
 } // namespace
 } // namespace llama::cuda
 
-extern "C" [[gnu::visibility("default")]] llama::gpu::Driver* llama_gpu_driver(const char* version) try {
-    if (!version || std::strcmp(version, LLAMA_VERSION) != 0) return nullptr;
-    // Never destroyed, since models may be freed while the process exits.
-    static auto* const driver = new llama::cuda::CudaDriver;
-    return driver;
-} catch (...) {
-    return nullptr;
+extern "C" [[gnu::visibility("default")]] llama::gpu::Driver* llama_gpu_driver(const char* version) {
+    return llama::gpu::the_driver<llama::cuda::CudaDriver>(version);
 }
