@@ -5,3 +5,7 @@ test(
 )
 
 test('tiers share no symbols', find_program('tier_symbols.py'), args: kernel_libraries)
+
+if 'cuda' in plugins
+  subdir('cuda')
+endif
