@@ -11,11 +11,11 @@ import argparse
 import ctypes
 import importlib.metadata
 import re
-import struct
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+
+from amend_spirv import amended
 
 KERNELS = Path(__file__).parent / "kernels"
 SLANGPY_VERSION = "0.43.1"  # Its output is edited below, so no other will do.
@@ -87,46 +87,8 @@ def embedding(target: str, definitions: list[str], entries: dict[str, str]) -> s
     )
 
 
-OP_SOURCE, OP_TYPE_INT, OP_TYPE_FLOAT, OP_TYPE_VECTOR, OP_TYPE_POINTER, OP_LOAD, OP_STORE = 3, 21, 22, 23, 32, 61, 62
-OP_BITCAST, OP_CONVERT_U_TO_PTR, OP_ACCESS_CHAIN, OP_PTR_ACCESS_CHAIN = 124, 120, 65, 67
-ALIGNED = 2
-
-
-def instructions(words: list[int]) -> Iterator[list[int]]:
-    at = 5
-    while at < len(words):
-        length = words[at] >> 16
-        yield words[at : at + length]
-        at += length
-
-
-def adjusted(module: bytes) -> list[int]:
-    """Promises the alignment of whole vectors, where Slang states an element's, so that their loads stay wide."""
-    words = list(struct.unpack(f"<{len(module) // 4}I", module))
-    result = words[:5]
-    sizes: dict[int, int] = {}  # of a scalar or vector type, and of what a pointer or a pointer type points at
-    for instruction in instructions(words):
-        opcode, operands = instruction[0] & 0xFFFF, instruction[1:]
-        if opcode == OP_SOURCE:
-            continue  # Older validation layers refuse a language that they do not know.
-        if opcode in (OP_TYPE_INT, OP_TYPE_FLOAT):
-            sizes[operands[0]] = operands[1] // 8
-        elif opcode == OP_TYPE_VECTOR and operands[1] in sizes and operands[2] != 3:
-            sizes[operands[0]] = min(sizes[operands[1]] * operands[2], 16)
-        elif opcode == OP_TYPE_POINTER and operands[2] in sizes:
-            sizes[operands[0]] = sizes[operands[2]]
-        elif opcode in (OP_BITCAST, OP_CONVERT_U_TO_PTR, OP_ACCESS_CHAIN, OP_PTR_ACCESS_CHAIN) and operands[0] in sizes:
-            sizes[operands[1]] = sizes[operands[0]]
-        elif opcode == OP_LOAD and operands[3:4] == [ALIGNED]:
-            instruction[-1] = sizes.get(operands[2], instruction[-1])
-        elif opcode == OP_STORE and operands[2:3] == [ALIGNED]:
-            instruction[-1] = sizes.get(operands[0], instruction[-1])
-        result += instruction
-    return result
-
-
 def for_vulkan(slang: Slang, sources: list[Path]) -> str:
-    modules = {name: adjusted(slang.module(source, name)) for source in sources for name in kernels_in(source)}
+    modules = {name: amended(slang.module(source, name)) for source in sources for name in kernels_in(source)}
     arrays = []
     for name, words in modules.items():
         lines = (",".join(map(str, words[at : at + 24])) for at in range(0, len(words), 24))
@@ -139,6 +101,8 @@ def for_metal(slang: Slang, sources: list[Path]) -> str:
     for source in sources:
         # Slang gives each kernel of a file a buffer slot of its own.
         text = re.sub(r"\[\[buffer\(\d+\)\]\]", "[[buffer(0)]]", slang.text(source, "metal"))
+        # Not every Mac has image blocks, and no kernel has images.
+        text = re.sub(r" \| mem_flags::mem_(texture|threadgroup_imageblock)", "", text)
         texts.append(f'constexpr char {source.stem}_source[] = R"metal({text})metal";\n')
     return embedding("metal", texts, {name: f"{file.stem}_source" for file in sources for name in kernels_in(file)})
 
@@ -205,7 +169,7 @@ def main() -> None:
         sys.exit(str(error))
     if options.depfile:
         # The folder itself changes when a file is added.
-        paths = [options.folder / TARGETS[targets[0]][0], KERNELS, *sorted(KERNELS.iterdir())]
+        paths = [options.folder / TARGETS[targets[0]][0], KERNELS, *KERNELS.iterdir(), *KERNELS.parent.glob("*.py")]
         output, *inputs = (str(path).replace(" ", r"\ ") for path in paths)
         options.depfile.write_text(f"{output}: {' '.join(inputs)}\n", encoding="utf-8")
 
