@@ -66,22 +66,18 @@ engine_dependency = declare_dependency(include_directories: public_includes, lin
 # The GPUs' plug-ins. A folder whose feature is on adds its `sources`, and any other keywords of its module.
 # The modules are declared here so that they are built beside the library.
 plugins = {}
-subdir('native/backends/gpu/kernels')
-foreach name : ['cuda', 'metal', 'vulkan']
-  if fs.exists('native/backends' / name / 'meson.build')
-    subdir('native/backends' / name)
-  endif
+plugin_defines = ['-DLLAMA_VERSION="@0@"'.format(meson.project_version())]
+foreach folder : ['gpu/kernels', 'cuda', 'metal', 'vulkan']
+  subdir('native/backends' / folder)
 endforeach
 
 plugin_exports = meson.project_source_root() / 'native' / 'backends' / 'gpu' / 'exports.map'
 plugin_modules = []
 foreach name, settings : plugins
-  defines = ['-DLLAMA_VERSION="@0@"'.format(meson.project_version())]
   plugin_modules += shared_module(
     'llama-engine-' + name,
     include_directories: core_includes,
-    cpp_args: defines,
-    objcpp_args: defines,
+    cpp_args: plugin_defines,
     gnu_symbol_visibility: 'inlineshidden',
     link_args: export_args == [] ? [] : ['-Wl,--version-script=' + plugin_exports, '-Wl,--no-undefined'],
     name_suffix: 'so',
