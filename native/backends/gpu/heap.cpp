@@ -1,0 +1,42 @@
+#include "backends/gpu/heap.h"
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace llama::gpu {
+
+Allocation::~Allocation() {
+    if (charged_to_) *charged_to_ -= size_;
+}
+
+Allocation& Allocation::operator=(Allocation&& other) noexcept {
+    std::swap(memory_, other.memory_);
+    std::swap(size_, other.size_);
+    std::swap(charged_to_, other.charged_to_);
+    return *this;
+}
+
+Allocation Heap::allocate(size_t bytes, Place place, const char* purpose) {
+    constexpr size_t mebibyte = size_t{1} << 20;
+    Allocation allocation;
+    if (bytes == 0) return allocation;
+    try {
+        if (bytes > traits_.max_allocation) {
+            fail(Status::backend, "the device allows ", traits_.max_allocation / mebibyte, " MiB in one piece");
+        }
+        allocation.size_ = bytes;
+        if (place == Place::device) {
+            allocation.charged_to_ = &used_;
+            if (const size_t used = used_.fetch_add(bytes); budget_ > 0 && used + bytes > budget_) {
+                fail(Status::backend, used / mebibyte, " MiB of its budget of ", budget_ / mebibyte, " MiB is in use");
+            }
+        }
+        allocation.memory_ = device_->allocate(bytes, place);
+    } catch (const Error& error) {
+        fail(Status::backend, name_, " cannot allocate ", divide_up(bytes, mebibyte), " MiB for ", purpose, ": ",
+             error.what());
+    }
+    return allocation;
+}
+
+} // namespace llama::gpu

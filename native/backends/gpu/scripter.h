@@ -1,0 +1,106 @@
+#pragma once
+
+#include "backends/gpu/pages.h"
+#include "backends/gpu/program.h"
+#include "backends/gpu/script.h"
+#include "backends/gpu/weights.h"
+
+namespace llama::gpu {
+
+// Where an executor's buffers begin.
+struct Buffers {
+    Address values, pinned_inbox, inbox, outbox, scratch, result;
+};
+
+// Turns ops into launches. A script is sound only if the buffers are as large as its extents.
+class Scripter {
+public:
+    const Program& program;
+    const Weights& weights;
+    const DevicePages& pages;
+    const Traits& traits;
+    const Shape& shape;
+
+    Scripter(const Program& program, const Weights& weights, const DevicePages& pages, const Traits& traits,
+             const Shape& shape, const Buffers& buffers);
+
+    Script write() &&;
+
+    // The rest is for the functions below.
+    using Errand = std::function<void(const MicroBatch&, std::byte*)>;
+
+    uint n_rows;
+    size_t index; // of the op in hand
+    Batch batch{};
+
+    // Each gives zeros for what is absent.
+    Rows rows(Value value);
+    Rows rows(const Weight* vector);
+    Rows rows(const Operand& operand) { return operand.weight ? rows(operand.weight) : rows(operand.value); }
+
+    // Room that lasts until the next op.
+    Address scratch(size_t bytes);
+    Address send(size_t bytes, Errand fill);
+    template <class T>
+    Address send(const std::vector<T>& constants) {
+        if (constants.empty()) return 0;
+        const size_t bytes = constants.size() * sizeof(T);
+        return send(bytes, [constants, bytes](const MicroBatch&, std::byte* to) { std::memcpy(to, constants.data(), bytes); });
+    }
+    // Rows that lie one after another on the host.
+    Rows send_rows(uint width, std::function<const float*(const MicroBatch&)> source);
+    void fetch_rows(Rows from, std::function<void(const MicroBatch&, std::span<const float>)> take);
+
+    Launch& add(Launch launch);
+    Launch& launch(std::string_view kernel, Groups groups, const auto& arguments, uint variant = 0) {
+        return add(make_launch(kernel, groups, arguments, variant));
+    }
+    // With a thread for each of `count` columns of each row.
+    void launch_by_row(std::string_view kernel, size_t count, const auto& arguments) {
+        launch(kernel, {groups_for(count), n_rows, 1}, arguments);
+    }
+    void copy_rows(Rows from, Rows to);
+
+private:
+    void show_inputs(const op::MatMul& op);
+
+    const Buffers buffers_;
+    Script script_;
+    size_t scratch_used_ = 0;
+    uint result_rows_ = 0;
+};
+
+void write(const op::Input& op, Scripter& s);
+void write(const op::Lookup& op, Scripter& s);
+void write(const op::Norm& op, Scripter& s);
+void write(const op::Elementwise& op, Scripter& s);
+void write(const op::Arrange& op, Scripter& s);
+void write(const op::KeepOutputs& op, Scripter& s);
+void write(const op::Emit& op, Scripter& s);
+void write(const op::Send& op, Scripter& s);
+void write(const op::Receive& op, Scripter& s);
+
+void write(const op::MatMul& op, Scripter& s);
+void write(const op::Route& op, Scripter& s);
+void write(const op::MixExperts& op, Scripter& s);
+// The norm that the product at `index` applies itself, if any.
+const op::Norm* fused_norm(size_t index, Scripter& s);
+// The most that a product asks for.
+size_t scratch_for(const op::MatMul& op, size_t n_rows);
+
+void write(const op::RopeAngles& op, Scripter& s);
+void write(const op::RopeStore& op, Scripter& s);
+void write(const op::Attention& op, Scripter& s);
+size_t scratch_for(const op::Attention& op, const KvShape& cache);
+
+void write(const op::Convolve& op, Scripter& s);
+void write(const op::DeltaRule& op, Scripter& s);
+void write(const op::SelectiveScan& op, Scripter& s);
+void write(const op::Wkv6& op, Scripter& s);
+void write(const op::Wkv7& op, Scripter& s);
+
+void write(const op::NgramLookup& op, Scripter& s);
+void write(const op::Affinity& op, Scripter& s);
+void write(const op::ChooseBlocks& op, Scripter& s);
+
+} // namespace llama::gpu
