@@ -8,7 +8,14 @@ capi_sources = []
 foreach layer : ['base', 'quant', 'gguf', 'graph', 'backends', 'text', 'sampling', 'memory', 'model', 'runtime']
   core_sources = []
   subdir(layer)
-  core_libraries += static_library('llama-' + layer, core_sources, dependencies: threads, kwargs: core_settings)
+  core_libraries += static_library(
+    'llama-' + layer,
+    core_sources,
+    # Plug-ins are opened at run time, and must be of this version.
+    cpp_args: layer == 'backends' ? ['-DLLAMA_VERSION="@0@"'.format(meson.project_version())] : [],
+    dependencies: [threads, dependency('dl')],
+    kwargs: core_settings,
+  )
 endforeach
 subdir('capi')
 

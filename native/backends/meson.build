@@ -27,6 +27,7 @@ core_sources += files(
   'gpu/transfer.cpp',
   'gpu/weights.cpp',
   'host_pages.cpp',
+  'plug_in.cpp',
   'reference/attention.cpp',
   'reference/backend.cpp',
   'reference/experts.cpp',

@@ -75,7 +75,7 @@ llama_model* load(const llama_model_params& params, auto read) {
 
 llama_model::llama_model(gguf::File file, const llama_model_params& params) : gguf(std::move(file)) {
     gguf.lent = true;
-    const Backend& backend = find_backend(params.device ? params.device : "");
+    const Backend& backend = find_backend(params.device && *params.device ? params.device : "cpu");
     const LoadOptions options = load_options(params);
     try {
         require_model(gguf.file.metadata);
