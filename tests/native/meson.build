@@ -9,3 +9,7 @@ test('tiers share no symbols', find_program('tier_symbols.py'), args: kernel_lib
 if 'cuda' in plugins
   subdir('cuda')
 endif
+
+if plugin_modules.length() > 0
+  subdir('devices')
+endif
