@@ -101,7 +101,42 @@ LLAMA_API const char *llama_print_system_info(void); /* One line: the CPU, its k
 LLAMA_API int64_t llama_time_us(void);               /* A monotonic clock. */
 LLAMA_API size_t llama_max_parallel_sequences(void);
 LLAMA_API bool llama_supports_mmap(void);
-LLAMA_API bool llama_supports_gpu_offload(void);
+
+/* ---- Devices ------------------------------------------------------------------------------------------------ */
+
+/* The calls that ask about GPUs load their drivers. A missing driver only means fewer devices. */
+
+LLAMA_API bool llama_supports_gpu_offload(void); /* Whether a model would use a GPU with no device named. */
+LLAMA_API size_t llama_max_devices(void);        /* The most GPUs that one model may use. */
+
+enum llama_device_kind {
+    LLAMA_DEVICE_KIND_CPU = 0,
+    LLAMA_DEVICE_KIND_DISCRETE = 1,
+    LLAMA_DEVICE_KIND_INTEGRATED = 2,
+    LLAMA_DEVICE_KIND_SOFTWARE = 3, /* A GPU's API on the CPU. It is used only when named. */
+};
+
+/* Its strings last as long as the process. */
+struct llama_device {
+    const char *name; /* For llama_model_params, such as "cpu" or "cuda:0". */
+    const char *description;
+    const char *tier;     /* The CPU's kernels, such as "avx2". NULL for a GPU. */
+    uint64_t total_bytes; /* For these two, 0 if unknown. */
+    uint64_t free_bytes;
+    enum llama_device_kind kind;
+    int32_t n_cores; /* Those of the CPU that the process may use. 0 for a GPU. */
+    bool is_default; /* A model is put there when no device is named. */
+    uint64_t reserved[9];
+};
+
+/* The CPU, and then the GPUs of each backend. A card that two backends can drive is listed by both. */
+LLAMA_API int32_t llama_device_count(void);
+LLAMA_API enum llama_status llama_device_get(int32_t i, struct llama_device *device);
+
+/* The GPU backends, whether or not this build has them: "cuda", "metal", "vulkan", and NULL after the last. */
+LLAMA_API const char *llama_backend_name(int32_t i);
+/* Why it has no devices, or why it left some out. Empty if there is nothing to say. */
+LLAMA_API const char *llama_backend_remark(int32_t i);
 
 /* ---- Weight types ------------------------------------------------------------------------------------------- */
 
@@ -158,27 +193,35 @@ LLAMA_API enum llama_status llama_type_encode_weighted(enum llama_type type, con
 typedef bool (*llama_progress_callback)(float progress, void *user_data);
 
 enum llama_split_mode {
-    LLAMA_SPLIT_MODE_NONE = 0,
-    LLAMA_SPLIT_MODE_LAYER = 1,
-    LLAMA_SPLIT_MODE_ROW = 2,
+    LLAMA_SPLIT_MODE_NONE = 0,  /* Use only main_gpu. */
+    LLAMA_SPLIT_MODE_LAYER = 1, /* Give each GPU whole layers. */
+    LLAMA_SPLIT_MODE_ROW = 2,   /* These two split by layer as well, with a warning if there are several GPUs. */
     LLAMA_SPLIT_MODE_TENSOR = 3,
 };
 
+struct llama_context_params;
+
 struct llama_model_params {
-    const char *device; /* "cpu", or "reference" for the scalar oracle. NULL picks the fastest. */
+    /* "cpu", "reference" for the scalar oracle, or GPUs such as "vulkan" or "cuda:0,cuda:1". An absent one is an error.
+     * NULL: as the environment's LLAMA_DEVICE says, or else the fastest. */
+    const char *device;
     llama_progress_callback progress_callback;
     void *progress_callback_user_data;
-    int32_t n_gpu_layers; /* The most layers to put on a GPU, if there is one. Negative: as many as fit. */
+    int32_t n_gpu_layers; /* The most layers to put on GPUs, if there are any. Negative: as many as fit. */
     bool vocab_only;      /* Load metadata and the vocabulary, and no weights. */
     bool use_mmap;        /* False: always copy the weights into memory. */
     bool check_tensors;   /* Refuse weights that are not finite. */
     bool use_extra_bufts; /* Repack the weights for speed if they fit in memory. The results are the same bits. */
     bool use_mlock;       /* Keep the repacked weights out of swap, or warn. */
     bool use_direct_io;   /* No effect. */
-    enum llama_split_mode split_mode; /* These three say how to share the layers between GPUs, if there are any. */
-    int32_t main_gpu;
-    const float *tensor_split;
-    uint64_t reserved[25];
+    enum llama_split_mode split_mode;
+    int32_t main_gpu;          /* Counts among the model's GPUs. It takes all the layers if it has the room. */
+    const float *tensor_split; /* Each GPU's share of the layers. NULL or all 0: by the room that each has. */
+    uint64_t vram_budget;      /* The most bytes on each GPU, for the model and all its contexts. 0: no limit. */
+    /* The context that the GPUs keep room for. NULL: the default one. An n_ctx of 0 counts as up to 8,192. */
+    const struct llama_context_params *room_for;
+    int32_t n_cpu_moe; /* The experts of so many layers, from the first, stay on the CPU. Negative: of all. */
+    uint64_t reserved[22];
 };
 
 LLAMA_API struct llama_model_params llama_model_default_params(void);
@@ -192,6 +235,10 @@ LLAMA_API void llama_model_free(struct llama_model *model);
 
 LLAMA_API const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model);
 LLAMA_API const struct llama_gguf *llama_model_get_gguf(const struct llama_model *model); /* Its typed metadata. */
+
+/* One line that says where its layers went, and which ops fell back to the CPU. Empty with vocab_only. */
+LLAMA_API const char *llama_model_placement(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_gpu_layers(const struct llama_model *model); /* Those that went to GPUs. */
 
 /* -1 on failure. With vocab_only, a size that the file does not state is 0. */
 LLAMA_API int32_t llama_model_n_ctx_train(const struct llama_model *model);
@@ -376,7 +423,8 @@ enum llama_attention_type {
 };
 
 struct llama_context_params {
-    uint32_t n_ctx;          /* Tokens held, over all sequences. 0: the model's own. Memory is taken as it fills. */
+    /* Tokens held, over all sequences. Memory is taken as it fills. 0: the model's own, or what its GPUs can hold. */
+    uint32_t n_ctx;
     uint32_t n_batch;        /* A batch size for callers to plan by. llama_decode also takes larger ones. */
     uint32_t n_ubatch;       /* The most tokens computed at once. */
     uint32_t n_seq_max;      /* Sequence ids run from 0 to n_seq_max - 1. */
@@ -389,7 +437,7 @@ struct llama_context_params {
     enum llama_type type_v;
     bool no_perf;     /* No effect: the counters cost nothing. */
     bool kv_unified;  /* Sequences always share one pool. This lets each plan on all of it, and allows 256 ids. */
-    bool offload_kqv; /* These two apply to GPUs, if there are any. */
+    bool offload_kqv; /* These two have no effect: a layer's cache and ops are where its weights are. */
     bool op_offload;
     llama_abort_callback abort_callback;
     void *abort_callback_data;

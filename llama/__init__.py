@@ -20,6 +20,7 @@ from llama.errors import (
     UnsupportedModelError,
 )
 from llama.generation import Chunk, Completion, TokenLogprob, Usage
+from llama.hardware import Device, devices
 from llama.model import Model
 from llama.sampler import Sampler
 from llama.speculation import Speculation, SpeculationCounters
@@ -37,6 +38,7 @@ __all__ = [
     "Completion",
     "Context",
     "ContextFullError",
+    "Device",
     "DownloadError",
     "Engine",
     "EngineCounters",
@@ -58,5 +60,6 @@ __all__ = [
     "ToolCallDelta",
     "UnsupportedModelError",
     "Usage",
+    "devices",
     "quantize",
 ]

@@ -17,8 +17,8 @@ _ROPE_SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
 
 def memory_settings(type_k: str, type_v: str, swa_full: bool, n_checkpoints: int) -> dict[str, float]:
     return {
-        "type_k": _choice("type_k", type_k, _KV_TYPES),
-        "type_v": _choice("type_v", type_v, _KV_TYPES),
+        "type_k": choice("type_k", type_k, _KV_TYPES),
+        "type_v": choice("type_v", type_v, _KV_TYPES),
         "swa_full": flag("swa_full", swa_full),
         "n_checkpoints": integer("n_checkpoints", n_checkpoints, 0, MAX_CHECKPOINTS),
     }
@@ -30,7 +30,7 @@ def rope_settings(
     """Leaves out what is None."""
     settings = {name: positive(name, value) for name, value in factors.items() if value is not None}
     if scaling is not None:
-        settings["rope_scaling_type"] = _choice("rope_scaling", scaling, _ROPE_SCALINGS)
+        settings["rope_scaling_type"] = choice("rope_scaling", scaling, _ROPE_SCALINGS)
     if original_length is not None:
         settings["yarn_orig_ctx"] = integer("yarn_orig_ctx", original_length, 1)
     if ext_factor is not None:
@@ -38,7 +38,7 @@ def rope_settings(
     return settings
 
 
-def _choice(name: str, value: object, ids: Mapping[str, int]) -> int:
+def choice(name: str, value: object, ids: Mapping[str, int]) -> int:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
     if value.lower() not in ids:

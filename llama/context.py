@@ -32,7 +32,8 @@ class Context(Owner[ContextHandle]):
 
     Args:
         model: It stays in memory for as long as the context is open.
-        n_ctx: The tokens it can hold, over all sequences. Memory is taken as it fills. None: the model's own length.
+        n_ctx: The tokens it can hold, over all sequences. Memory is taken as it fills. None: the model's own length,
+            or as much as its GPUs have room for.
         n_threads: None: the cores that the process may use.
         n_ubatch: The most tokens to compute at once. It changes speed and memory, never results.
         n_seq_max: Sequences are numbered from 0 to one less than this.

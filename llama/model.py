@@ -10,10 +10,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
-from llama._arguments import flag, integer, token_ids
+from llama._arguments import flag, token_ids
 from llama._native.library import has_gpu
 from llama._native.model import ModelHandle
 from llama._owner import Owner
+from llama._placement import SplitMode, placement_settings
 from llama.embedding import Embedder, Settings
 
 if TYPE_CHECKING:
@@ -26,8 +27,16 @@ class Model(Owner[ModelHandle]):
 
     Args:
         source: A GGUF file, a checkpoint folder, "org/repo" or "org/repo:QUANT". Checkpoints are converted once.
-        n_gpu_layers: The most layers to put on a GPU, if there is one. "auto" or -1: as many as fit.
-        device: "cpu", or "reference" for the scalar oracle. None picks the fastest; an absent one is an error.
+        n_gpu_layers: The most layers to put on GPUs, if there are any. "auto" or -1: as many as fit.
+        device: "cpu", "reference" for the scalar oracle, or GPUs such as "vulkan" or "cuda:0,cuda:1". An absent one is
+            an error. None: as the environment's LLAMA_DEVICE says, or else the fastest.
+        room_for: The context that the GPUs keep room for: its n_ctx, or a dict of `Context`'s n_ctx, n_ubatch,
+            n_seq_max, type_k, type_v, swa_full and n_checkpoints. None: up to 8,192 tokens.
+        vram_budget: The most that the model and its contexts may take of each GPU: bytes, or a size such as "6G".
+        cpu_moe: Keep the experts on the CPU: all of them, or those of the first so many layers.
+        split_mode: "layer" gives each GPU whole layers, as do "row" and "tensor". "none" uses only `main_gpu`.
+        main_gpu: Counts among the model's GPUs. It takes all the layers if it has the room.
+        tensor_split: Each GPU's share of the layers. None: by the room that each has.
         vocab_only: Load no weights, to tokenize or to read metadata.
         repack: Lay the weights out for speed, if they fit in memory. The results are the same bits either way.
         use_mmap: If false, always copy the weights into memory.
@@ -43,6 +52,12 @@ class Model(Owner[ModelHandle]):
         *,
         n_gpu_layers: int | Literal["auto"] = "auto",
         device: str | None = None,
+        room_for: int | Mapping[str, Any] | None = None,
+        vram_budget: int | str | None = None,
+        cpu_moe: bool | int = False,
+        split_mode: SplitMode = "layer",
+        main_gpu: int = 0,
+        tensor_split: Iterable[float] | None = None,
         vocab_only: bool = False,
         repack: bool = True,
         use_mmap: bool = True,
@@ -52,9 +67,10 @@ class Model(Owner[ModelHandle]):
         from llama.convert import resolve_model
 
         # Mistakes are found before what may be a long download.
-        options: dict[str, Any] = {
-            "device": _device_name(device),
-            "n_gpu_layers": -1 if n_gpu_layers == "auto" else integer("n_gpu_layers", n_gpu_layers, -1),
+        options = placement_settings(
+            device, n_gpu_layers, split_mode, main_gpu, tensor_split, vram_budget, cpu_moe, room_for
+        )
+        options |= {
             "vocab_only": flag("vocab_only", vocab_only),
             "repack": flag("repack", repack),
             "use_mmap": flag("use_mmap", use_mmap),
@@ -65,7 +81,7 @@ class Model(Owner[ModelHandle]):
         self._path: Path = resolve_model(source, progress=flag("progress", progress))
         self._reference = ModelHandle(os.fsencode(self._path), **options)
         self._embedder = Embedder(self._reference)
-        if options["n_gpu_layers"] > 0 and device is None and not has_gpu():
+        if options["n_gpu_layers"] > 0 and device is None and not vocab_only and not has_gpu():
             logging.getLogger("llama").warning("there is no GPU to put layers on, so the model runs on the CPU")
 
     def __repr__(self) -> str:
@@ -97,6 +113,16 @@ class Model(Owner[ModelHandle]):
     @property
     def n_layer(self) -> int:
         return self._handle.n_layer
+
+    @property
+    def n_gpu_layers(self) -> int:
+        """The layers that went to GPUs."""
+        return self._handle.n_gpu_layers
+
+    @property
+    def placement(self) -> str:
+        """One line that says where the layers went, and which ops fell back to the CPU."""
+        return self._handle.placement
 
     @property
     def n_params(self) -> int:
@@ -197,13 +223,3 @@ def handle_of(model: object) -> ModelHandle:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a llama.Model, not {type(model).__name__}")
     return model._handle
-
-
-def _device_name(device: object) -> bytes | None:
-    if device is None:
-        return None
-    if not isinstance(device, str):
-        raise TypeError(f"device must be a str or None, not {type(device).__name__}")
-    if "\0" in device:
-        raise ValueError("the device's name holds a NUL character")
-    return device.encode()

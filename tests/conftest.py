@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -5,6 +6,9 @@ from hypothesis import settings
 
 import llama
 from support.tiny_models import write_tiny_model
+
+# Most tests count on the CPU's same bits. Those of the GPUs name their devices.
+os.environ["LLAMA_DEVICE"] = "cpu"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

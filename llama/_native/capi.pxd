@@ -62,7 +62,31 @@ cdef extern from "llama.h" nogil:
     int64_t llama_time_us()
     size_t llama_max_parallel_sequences()
     bool llama_supports_mmap()
+
+    # Devices
+
+    enum llama_device_kind:
+        LLAMA_DEVICE_KIND_CPU
+        LLAMA_DEVICE_KIND_DISCRETE
+        LLAMA_DEVICE_KIND_INTEGRATED
+        LLAMA_DEVICE_KIND_SOFTWARE
+
+    struct llama_device:
+        const char *name
+        const char *description
+        const char *tier
+        uint64_t total_bytes
+        uint64_t free_bytes
+        llama_device_kind kind
+        int32_t n_cores
+        bool is_default
+
     bool llama_supports_gpu_offload()
+    size_t llama_max_devices()
+    int32_t llama_device_count()
+    llama_status llama_device_get(int32_t i, llama_device *device)
+    const char *llama_backend_name(int32_t i)
+    const char *llama_backend_remark(int32_t i)
 
     # Weight types
 
@@ -111,6 +135,14 @@ cdef extern from "llama.h" nogil:
 
     ctypedef bool (*llama_progress_callback)(float progress, void *user_data) noexcept
 
+    enum llama_split_mode:
+        LLAMA_SPLIT_MODE_NONE
+        LLAMA_SPLIT_MODE_LAYER
+        LLAMA_SPLIT_MODE_ROW
+        LLAMA_SPLIT_MODE_TENSOR
+
+    struct llama_context_params
+
     struct llama_model_params:
         const char *device
         llama_progress_callback progress_callback
@@ -120,6 +152,12 @@ cdef extern from "llama.h" nogil:
         bool use_mmap
         bool check_tensors
         bool use_extra_bufts
+        llama_split_mode split_mode
+        int32_t main_gpu
+        const float *tensor_split
+        uint64_t vram_budget
+        const llama_context_params *room_for
+        int32_t n_cpu_moe
 
     llama_model_params llama_model_default_params()
     llama_model *llama_model_load_from_file(const char *path_model, llama_model_params params)
@@ -131,6 +169,8 @@ cdef extern from "llama.h" nogil:
     void llama_model_free(llama_model *model)
     const llama_vocab *llama_model_get_vocab(const llama_model *model)
     const llama_gguf *llama_model_get_gguf(const llama_model *model)
+    const char *llama_model_placement(const llama_model *model)
+    int32_t llama_model_n_gpu_layers(const llama_model *model)
     int32_t llama_model_n_ctx_train(const llama_model *model)
     int32_t llama_model_n_embd(const llama_model *model)
     int32_t llama_model_n_layer(const llama_model *model)

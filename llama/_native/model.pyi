@@ -6,6 +6,8 @@ class ModelHandle:
     n_ctx_train: int
     n_embd: int
     n_layer: int
+    n_gpu_layers: int
+    placement: str
     n_params: int
     n_bytes: int
     chat_template: str | None
@@ -20,6 +22,12 @@ class ModelHandle:
         *,
         device: bytes | None,
         n_gpu_layers: int,
+        split_mode: int,
+        main_gpu: int,
+        tensor_split: list[float],
+        vram_budget: int,
+        n_cpu_moe: int,
+        room_for: dict[str, float],
         vocab_only: bool,
         repack: bool,
         use_mmap: bool,

@@ -1,6 +1,6 @@
 """The owner of a model and its vocabulary."""
 
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, uint64_t
 
 from llama._native cimport capi
 from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
@@ -27,17 +27,38 @@ cdef bint has_fitted(int32_t count) except -1:
     return count >= 0
 
 
+cdef capi.llama_context_params context_params(dict sizes) except *:
+    cdef capi.llama_context_params params = capi.llama_context_default_params()
+    params.n_ctx = sizes.get("n_ctx", params.n_ctx)
+    params.n_ubatch = sizes.get("n_ubatch", params.n_ubatch)
+    params.n_seq_max = sizes["n_seq_max"]
+    params.type_k = sizes["type_k"]
+    params.type_v = sizes["type_v"]
+    params.swa_full = sizes["swa_full"]
+    params.n_checkpoints = sizes["n_checkpoints"]
+    return params
+
+
 cdef class ModelHandle:
     """The model is freed with the last reference to this, so it outlasts every call and context that uses it."""
 
-    def __cinit__(self, bytes path, *, bytes device, int n_gpu_layers, bint vocab_only, bint repack, bint use_mmap,
+    def __cinit__(self, bytes path, *, bytes device, int n_gpu_layers, int split_mode, int main_gpu, list tensor_split,
+                  uint64_t vram_budget, int n_cpu_moe, dict room_for, bint vocab_only, bint repack, bint use_mmap,
                   bint check_tensors):
+        shares = array("f", tensor_split + [0] * <int>capi.llama_max_devices())
+        cdef capi.llama_context_params context = context_params(room_for)
         cdef SignalWatch watch = SignalWatch()
         cdef const char *c_path = path
         cdef capi.llama_model_params params = capi.llama_model_default_params()
         if device is not None:
             params.device = device
         params.n_gpu_layers = n_gpu_layers
+        params.split_mode = <capi.llama_split_mode>split_mode
+        params.main_gpu = main_gpu
+        params.tensor_split = <const float *>address_of(shares)
+        params.vram_budget = vram_budget
+        params.n_cpu_moe = n_cpu_moe
+        params.room_for = &context
         params.vocab_only = vocab_only
         params.use_extra_bufts = repack
         params.use_mmap = use_mmap
@@ -70,6 +91,14 @@ cdef class ModelHandle:
     @property
     def n_layer(self):
         return capi.llama_model_n_layer(self.model)
+
+    @property
+    def n_gpu_layers(self):
+        return capi.llama_model_n_gpu_layers(self.model)
+
+    @property
+    def placement(self):
+        return capi.llama_model_placement(self.model).decode("utf-8", "replace")
 
     @property
     def n_params(self):

@@ -14,6 +14,7 @@ from llama.cli.cli import cli
 from llama.cli.config import config
 from llama.cli.convert import convert
 from llama.cli.embed import embed
+from llama.cli.hardware import hardware
 from llama.cli.imatrix import imatrix
 from llama.cli.inspect import inspect
 from llama.cli.parsing import Command, Group
@@ -35,7 +36,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (cli, serve, embed, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench, config):
+_FOR_MODELS = cli, serve, embed, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench
+for command in (*_FOR_MODELS, hardware, config):
     app.command(cls=Command)(command)
 
 

@@ -4,7 +4,7 @@ import inspect
 import itertools
 import json
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -15,6 +15,7 @@ from llama.cli import options
 from llama.cli.groups import with_flags
 from llama.cli.loading import MAX_CLIENTS, MAX_WORDS, LoadFlags, load_flags, load_server
 from llama.cli.parsing import UsageError
+from llama.cli.placing import load_model, model_arguments
 from llama.cli.streams import note
 from llama.context import Context
 from llama.tools.bench import measure
@@ -23,7 +24,7 @@ from llama.tools.profile import Limits, OpProfile, measure_limits
 _FOR_BOTH = {"source", "prompts", "steps", "sequences", "as_json"}
 
 
-@with_flags(load=load_flags)
+@with_flags(load=load_flags, loading=model_arguments)
 def bench(
     command: typer.Context,
     *,
@@ -63,9 +64,7 @@ def bench(
     micro_batch: options.MicroBatch = options.MICRO_BATCH,
     type_k: options.KeyType = "f16",
     type_v: options.ValueType = "f16",
-    gpu_layers: options.GpuLayers = "auto",
-    device: options.Device = None,
-    repack: options.Repack = True,
+    loading: dict[str, Any],
     no_warm_up: Annotated[bool, Option("--no-warmup", help="Warm up with one token only.")] = False,
     profile: Annotated[bool, Option("--profile", help="Time each op, beside the machine's limits.")] = False,
     load: LoadFlags,
@@ -90,7 +89,11 @@ def bench(
     sequence_counts = _counts("-np", "1" if sequences is None else sequences, max_sequences(), least=1)
     plan = list(itertools.product(thread_counts, _counts("-d", depths), sequence_counts, jobs))
 
-    model = options.load_model(source, gpu_layers, device, repack)
+    n_ubatch = min(micro_batch, batch or micro_batch)
+    n_ctx = min(max((depth + n_tokens) * n_sequences for _, depth, n_sequences, (_, n_tokens) in plan), INT32_MAX)
+    model = load_model(
+        source, loading, n_ctx=n_ctx, n_ubatch=n_ubatch, n_seq_max=max(sequence_counts), type_k=type_k, type_v=type_v
+    )
     note(f"{model.path.name}: {model.n_params / 1e6:,.0f} M parameters, {model.n_bytes / 1e6:,.0f} MB")
     note(system_info())
     limits = {}
@@ -99,7 +102,6 @@ def bench(
             limits[n_threads] = measure_limits(context)
     if not as_json:
         print(f"{'test':<18} {'threads':>7} {'tokens/s':>10} {'slowest':>10} {'fastest':>10}", flush=True)
-    n_ubatch = min(micro_batch, batch or micro_batch)
     results = []
     for n_threads, depth, n_sequences, (work, n_tokens) in plan:
         result = measure(
@@ -128,7 +130,8 @@ def bench(
                 _print_profile(result.ops, limits[n_threads])
     if as_json:
         about = {"version": version(), "system": system_info(), "model": str(model.path), "n_ubatch": n_ubatch}
-        print(json.dumps(about | {"type_k": type_k, "type_v": type_v, "results": results}, indent=2))
+        about |= {"placement": model.placement, "type_k": type_k, "type_v": type_v}
+        print(json.dumps(about | {"results": results}, indent=2))
 
 
 def _refuse_other_flags(command: typer.Context, has_url: bool) -> None:

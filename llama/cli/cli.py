@@ -16,6 +16,7 @@ from llama.cli.contexts import context_arguments, scaled_adapters
 from llama.cli.conversation import Conversation
 from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
+from llama.cli.placing import load_model, model_arguments
 from llama.cli.sampling import sampler_arguments
 from llama.cli.speculating import SpeculationFlags, speculation_flags
 from llama.cli.streams import note, read_pipe_if_fed, read_prompt, read_text
@@ -64,7 +65,7 @@ def _check_raw(has_system: bool, chat: ChatOptions, mcp: McpSettings) -> None:
     speculation=speculation_flags,
     memory=context_arguments,
     adapters=scaled_adapters,
-    loading=options.model_arguments,
+    loading=model_arguments,
 )
 def cli(
     source: options.Source,
@@ -126,7 +127,9 @@ def cli(
     if prompt is None:
         text = text.removesuffix("\n")
 
-    model = Model(source, **loading)
+    # The draft comes first, since the model fills whatever a GPU has left.
+    guessing = speculation.build(lambda draft: load_model(draft, loading, **memory))
+    model = load_model(source, loading, **memory)
     _require_decoder(model)
     if not raw and not model.chat_template and "chat_template" not in chat:
         _do_without_template(model, system, chat, mcp)
@@ -138,7 +141,6 @@ def cli(
     if not text and not raw and not interactive:
         raise (ValueError if prompt is None else UsageError)("the prompt is empty")
     sampler = Sampler(model, **sampling)
-    guessing = speculation.build(lambda draft: Model(draft, **loading))
     context = Context(model, speculation=guessing, **memory)
     context.set_adapters({Adapter(model, name): scale for name, scale in adapters})
     max_tokens = None if n_predict == -1 else n_predict

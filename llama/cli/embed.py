@@ -3,12 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from llama.cli import options
+from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
+from llama.cli.placing import load_model, model_arguments
 from llama.cli.streams import has_unread_input, note, read_prompt
 
 NO_NORM, EUCLIDEAN_NORM = -1, 2  # as llama.cpp numbers them
@@ -16,6 +18,7 @@ NO_NORM, EUCLIDEAN_NORM = -1, 2  # as llama.cpp numbers them
 Format = Literal["raw", "array", "json"]
 
 
+@with_flags(loading=model_arguments)
 def embed(
     source: options.Source,
     prompt: options.Prompt = None,
@@ -38,9 +41,8 @@ def embed(
     ] = None,
     n_batch: options.Batch = None,
     n_ubatch: options.MicroBatch = options.MICRO_BATCH,
-    gpu_layers: options.GpuLayers = "auto",
-    device: options.Device = None,
-    repack: options.Repack = True,
+    *,
+    loading: dict[str, Any],
     output_format: Annotated[
         Format, Option("--embd-output-format", help="A line for each text, a JSON array, or what --json prints.")
     ] = "raw",
@@ -63,8 +65,8 @@ def embed(
         raise ValueError("there is no text")
     texts = text.removesuffix(separator).split(separator)
 
-    model = options.load_model(source, gpu_layers, device, repack)
     sizes = {"n_ctx": n_ctx or None, "n_threads": n_threads, "n_ubatch": min(n_ubatch, n_batch or n_ubatch)}
+    model = load_model(source, loading, **sizes)
     if query is None:
         results = model.embed(texts, normalize=norm == EUCLIDEAN_NORM, pooling=pooling, truncate=truncate, **sizes)
     else:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from llama.cli import measuring, options
+from llama.cli import measuring
+from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
+from llama.cli.placing import load_model, model_arguments
 from llama.cli.streams import note, write
 
 _MOST_LAYERS_NAMED = 4
 
 
+@with_flags(loading=model_arguments)
 def imatrix(
     source: Annotated[
         str | None, Option("-m", "--model", "-hf", "--hf-repo", metavar="MODEL", help="Best unquantized.")
@@ -29,9 +32,8 @@ def imatrix(
     ] = None,
     process_output: Annotated[bool, Option("--process-output", help="Include the output matrix.")] = False,
     threads: measuring.Threads = 0,
-    gpu_layers: options.GpuLayers = "auto",
-    device: options.Device = None,
-    repack: options.Repack = True,
+    *,
+    loading: dict[str, Any],
 ) -> None:
     """Make or merge importance matrices, for quantizing."""
     from llama.convert.files import output_file
@@ -48,7 +50,7 @@ def imatrix(
     texts = [(file, read_corpus(file)) for file in files]
     if source is not None:
         refuse_imatrix_as_model(source)
-    model = None if source is None else options.load_model(str(resolve_unquantized(source)), gpu_layers, device, repack)
+    model = None if source is None else load_model(str(resolve_unquantized(source)), loading, n_ctx=n_ctx)
     measuring.refuse_to_overwrite(output, [], [model.path] if model else [])
 
     total = None

@@ -1,18 +1,14 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from llama._arguments import INT32_MAX, integer, positive, real
+from llama._arguments import INT32_MAX, positive, real
 from llama._settings import MAX_CHECKPOINTS, KvType, RopeScaling
-from llama.cli.groups import titled
-from llama.cli.parsing import UsageError
 from llama.cli.streams import as_text
-from llama.model import Model
 
 MICRO_BATCH = 512
 MAX_THREADS = 1024
@@ -58,13 +54,6 @@ Prompt = Annotated[
     typer.Option("-p", "--prompt", callback=checked_text, help="The text. Without -p or -f, a pipe is read."),
 ]
 PromptFile = Annotated[Path | None, typer.Option("-f", "--file", metavar="FILE", help="A file that holds the text.")]
-GpuLayers = Annotated[
-    str, typer.Option("-ngl", "--n-gpu-layers", "--gpu-layers", metavar="N", help="The most layers to put on a GPU.")
-]
-Device = Annotated[
-    str | None, typer.Option("-dev", "--device", metavar="NAME", help="Where to run. [default: the fastest]")
-]
-Repack = Annotated[bool, typer.Option("--repack/--no-repack", help="Lay the weights out for speed.")]
 Batch = Annotated[int | None, typer.Option("-b", "--batch-size", min=1, help="An upper limit on -ub.")]
 MicroBatch = Annotated[
     int, typer.Option("-ub", "--ubatch-size", min=1, max=INT32_MAX, help="The most tokens to compute at once.")
@@ -91,16 +80,3 @@ YarnMagnitude = Annotated[float | None, _factor("--yarn-attn-factor", "Multiplie
 YarnFast = Annotated[float | None, _factor("--yarn-beta-fast", "The turns above which a frequency is fast.")]
 YarnSlow = Annotated[float | None, _factor("--yarn-beta-slow", "The turns below which it is slow.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-@titled("Model")
-def model_arguments(gpu_layers: GpuLayers = "auto", device: Device = None, repack: Repack = True) -> dict[str, Any]:
-    """`Model`'s keywords."""
-    with suppress(ValueError):
-        count = -1 if gpu_layers in {"auto", "all"} else integer("-ngl", int(gpu_layers), -1)
-        return {"n_gpu_layers": count, "device": device, "repack": repack}
-    raise UsageError(f"-ngl takes a number of layers, 'auto' or 'all', not {gpu_layers!r}")
-
-
-def load_model(source: str, gpu_layers: str, device: str | None, repack: bool) -> Model:
-    return Model(source, **model_arguments(gpu_layers, device, repack))

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from llama.cli import measuring, options
+from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
+from llama.cli.placing import load_model, model_arguments
 from llama.cli.streams import write
 
 if TYPE_CHECKING:
     from llama.tools.perplexity import Quality, Report
 
 
+@with_flags(loading=model_arguments)
 def perplexity(
     sources: Annotated[
         list[str], Option("-m", "--model", "-hf", "--hf-repo", metavar="MODEL", help="A model. Repeat it for several.")
@@ -28,9 +31,8 @@ def perplexity(
         Path | None, Option("--plot", metavar="FILE", help="Draw size against KL, as .png, .svg or .pdf.")
     ] = None,
     threads: measuring.Threads = 0,
-    gpu_layers: options.GpuLayers = "auto",
-    device: options.Device = None,
-    repack: options.Repack = True,
+    *,
+    loading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
     """Measure perplexity, and divergence from a base model."""
@@ -51,7 +53,7 @@ def perplexity(
             n_ctx=n_ctx,
             n_chunks=n_chunks,
             n_threads=threads or None,
-            load=lambda path: options.load_model(str(path), gpu_layers, device, repack),
+            load=lambda path: load_model(str(path), loading, n_ctx=n_ctx),
             progress=progress,
         )
     if as_json:

@@ -17,6 +17,7 @@ from llama.cli.chatting import chat_options
 from llama.cli.contexts import context_arguments, scaled_adapters
 from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
+from llama.cli.placing import model_arguments
 from llama.cli.sampling import sampler_arguments
 from llama.cli.speculating import SpeculationFlags, speculation_flags
 from llama.cli.streams import NoteHandler, note
@@ -34,7 +35,7 @@ from llama.server.settings import MIB, Access, Settings
     speculation=speculation_flags,
     context=context_arguments,
     adapters=scaled_adapters,
-    model=options.model_arguments,
+    model=model_arguments,
 )
 def serve(
     source: options.Source,

@@ -6,6 +6,7 @@ from typing import Any, TypedDict, TypeVar
 import numpy as np
 
 from llama._arguments import integer
+from llama._placement import SplitMode
 from llama.compat.callbacks import Ids, Logits, LogitsProcessor, LogitsProcessorList, StoppingCriteria
 from llama.compat.grammar import LlamaGrammar
 
@@ -19,14 +20,11 @@ FIXED_AT_LOADING: dict[str, tuple[object, ...]] = {
     "flash_attn": (False, True),
     "kv_overrides": (None, {}),
     "lora_base": (None,),
-    "main_gpu": (0,),
     "n_parts": (-1, 1),
     "no_perf": (False, True),
     "numa": (False,),
     "offload_kqv": (True,),
     "op_offload": (None, True),
-    "split_mode": (0, 1),
-    "tensor_split": (None,),
     "tokenizer": (None,),
     "use_mlock": (False,),
 }
@@ -44,6 +42,7 @@ ROPE_OVERRIDES = {
 }
 ROPE_SCALINGS = {None: None, -1: None, 0: "none", 1: "linear", 2: "yarn"}
 KV_TYPES = {None: "f16", 1: "f16", 2: "q4_0", 8: "q8_0"}
+SPLIT_MODES: dict[int, SplitMode] = {0: "none", 1: "layer", 2: "row", 3: "tensor"}
 POOLINGS = {-1: None, 1: "mean", 2: "cls", 3: "last"}
 
 

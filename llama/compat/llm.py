@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from llama._arguments import integer
 from llama._native.sampler import infill_tokens
+from llama._placement import sizes_among
 from llama.adapter import Adapter
 from llama.compat import keywords, responses
 from llama.compat.callbacks import StoppingCriteria
@@ -47,6 +48,9 @@ class Llama(Evaluator):
         *,
         n_gpu_layers: int = 0,
         device: str | None = None,
+        split_mode: int = 1,
+        main_gpu: int = 0,
+        tensor_split: list[float] | None = None,
         vocab_only: bool = False,
         use_mmap: bool = True,
         seed: int | None = -1,
@@ -103,6 +107,10 @@ class Llama(Evaluator):
             model_path,
             n_gpu_layers=n_gpu_layers,
             device=device,
+            room_for=sizes_among(options | self._sizes),
+            split_mode=chosen("split_mode", split_mode, keywords.SPLIT_MODES),
+            main_gpu=main_gpu,
+            tensor_split=tensor_split,
             vocab_only=vocab_only,
             use_mmap=use_mmap,
             progress=verbose,

@@ -1,6 +1,7 @@
 """The model behind the routes. It knows the server's defaults and limits, and no API's format."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -9,6 +10,7 @@ from typing import Annotated, Any, TypeVar, Unpack, cast
 
 from fastapi import Depends, Request
 
+from llama._placement import sizes_among
 from llama.adapter import Adapter
 from llama.chat.calls import ChatOptions
 from llama.chat.turn import Chat
@@ -41,14 +43,14 @@ class Service:
     def __init__(self, settings: Settings, model: Model | None = None) -> None:
         self.settings = settings
         self.name = settings.name
-        self.model = model or Model(settings.source, **settings.model)
+        self._speculation = _speculation(settings)  # A draft comes first, since the model fills what a GPU has left.
+        self.model = model or _load(settings.source, settings)
         self.created = int(time.time())
         self.metrics = Metrics()
         self.replies: dict[Reply, AsyncEngine] = {}
         """Those that have not ended, oldest first."""
         self.scales = [scale for _, scale in settings.adapters]
         self._adapters = [Adapter(self.model, source) for source, _ in settings.adapters]
-        self._speculation = _speculation(settings)
         self._engine = self._new_engine(self.scales) if handle_of(self.model).has_decoder else None
         self.embedder = BatchEmbedder(handle_of(self.model), settings)
         self._n_preparing = 0
@@ -226,9 +228,17 @@ class Service:
         )
 
 
+def _load(source: str, settings: Settings) -> Model:
+    context = sizes_among(settings.engine) | {"n_seq_max": settings.n_parallel}
+    model = Model(source, **{"room_for": context, **settings.model})
+    if model.n_gpu_layers:
+        logging.getLogger("llama.server").info("%s", model.placement)
+    return model
+
+
 def _speculation(settings: Settings) -> Speculation | None:
     if settings.draft is not None:
-        return Speculation(Model(settings.draft, **settings.model), **settings.speculation or {})
+        return Speculation(_load(settings.draft, settings), **settings.speculation or {})
     return None if settings.speculation is None else Speculation(**settings.speculation)
 
 

@@ -75,8 +75,8 @@ PlugIn plug_in_for(gpu::Driver& driver) {
     PlugIn found{{}, driver.remark()};
     for (int index = 0; index < std::ssize(driver.devices()); ++index) {
         const int score = score_of(driver.devices()[index].kind, driver.name());
-        found.gpus.push_back(
-            {&driver, index, gpu::make_backend(driver, index, concat(driver.name(), ":", index), score)});
+        const std::string name = concat(driver.name(), ":", index);
+        found.gpus.push_back({&driver, index, name, gpu::make_backend(driver, index, name, score)});
     }
     if (found.gpus.empty() && found.remark.empty()) found.remark = "its driver lists no device";
     return found;

@@ -18,6 +18,7 @@ inline constexpr std::array<std::string_view, 3> gpu_apis{"cuda", "metal", "vulk
 struct Gpu {
     gpu::Driver* driver;
     int index;
+    std::string name;
     std::unique_ptr<Backend> backend;
 
     const gpu::DeviceInfo& info() const { return driver->devices()[index]; }

@@ -30,6 +30,13 @@ bool same_card(const Gpu& a, const Gpu& b) {
     return a.info().uuid == b.info().uuid && std::ranges::any_of(a.info().uuid, std::identity());
 }
 
+// Schedulers share out NVIDIA's cards through a variable that only CUDA heeds.
+bool is_withheld(const Gpu& gpu) {
+    if (!std::getenv("CUDA_VISIBLE_DEVICES") || gpu.driver->name() == "cuda") return false;
+    const auto begins_name = [&](const char* brand) { return gpu.info().description.starts_with(brand); };
+    return std::ranges::any_of(std::array{"NVIDIA", "Tesla", "Quadro"}, begins_name);
+}
+
 // `number` is what follows the API in the name.
 const Gpu& gpu_of(std::string_view api, std::string_view number, std::string_view name) {
     const auto& [gpus, remark] = plug_in(api);
@@ -41,7 +48,7 @@ const Gpu& gpu_of(std::string_view api, std::string_view number, std::string_vie
     const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), index);
     if (error == std::errc() && end == number.data() + number.size() && index < gpus.size()) return gpus[index];
     std::string present;
-    for (const Gpu& gpu : gpus) present += concat(present.empty() ? "" : ", ", gpu.backend->name());
+    for (const Gpu& gpu : gpus) present += concat(present.empty() ? "" : ", ", gpu.name);
     fail(Status::backend, "there is no device ", quote(name), " (available: ", present, ")", remark.empty() ? "" : ": ",
          remark);
 }
@@ -97,6 +104,7 @@ std::vector<const Gpu*> all_gpus() {
 }
 
 std::vector<const Gpu*> best_gpus(std::vector<const Gpu*> gpus) {
+    std::erase_if(gpus, [](const Gpu* gpu) { return is_withheld(*gpu); });
     std::ranges::stable_sort(gpus, std::greater(), [](const Gpu* gpu) { return gpu_score(*gpu); });
     std::vector<const Gpu*> best;
     for (const Gpu* gpu : gpus) {
@@ -106,11 +114,13 @@ std::vector<const Gpu*> best_gpus(std::vector<const Gpu*> gpus) {
     return best;
 }
 
-Devices find_devices(std::string_view names) {
+Devices find_devices(std::string_view names, bool wants_gpus) {
     if (const char* const preset = std::getenv("LLAMA_DEVICE"); names.empty() && preset) names = preset;
-    if (names.empty()) return {&cpu::backend(), best_gpus(all_gpus()), false};
-    const Backend* const host = host_named(names);
-    return host ? Devices{host} : Devices{&cpu::backend(), gpus_named(names)};
+    if (const Backend* const host = host_named(names)) return {host};
+    Devices devices{&cpu::backend(), {}, !names.empty()};
+    if (devices.are_named || wants_gpus) devices.gpus = devices.are_named ? gpus_named(names) : best_gpus(all_gpus());
+    if (!wants_gpus) devices.gpus.clear();
+    return devices;
 }
 
 } // namespace llama

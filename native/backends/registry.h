@@ -30,6 +30,7 @@ struct Devices {
 };
 
 // One name, or those of several GPUs with commas between them. With none, $LLAMA_DEVICE or else the best GPUs.
-Devices find_devices(std::string_view names);
+// Unless GPUs are wanted none is given, though those that are named must exist.
+Devices find_devices(std::string_view names, bool wants_gpus = true);
 
 } // namespace llama

@@ -3,6 +3,7 @@
 #ifdef __linux__
 #include <sched.h>
 #endif
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -113,6 +114,8 @@ int usable_cores() {
     tighten(cores, cores_in_affinity_mask());
     return std::clamp(static_cast<int>(std::lround(*cores)), 1, ThreadPool::max_threads);
 }
+
+uint64_t total_memory() { return static_cast<uint64_t>(std::max(sysconf(_SC_PHYS_PAGES), 0L)) * sysconf(_SC_PAGESIZE); }
 
 std::optional<uint64_t> usable_memory(bool with_swap) {
     ControlGroupLimits limits = control_group_limits();

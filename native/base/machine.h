@@ -12,6 +12,9 @@ std::string cpu_name();
 // Physical cores in the affinity mask, capped by the control group's quota.
 int usable_cores();
 
+// The machine's, or 0 if unknown.
+uint64_t total_memory();
+
 // How many more bytes the process could keep, in the machine and in its control group. Cached files do not count as
 // taken. Empty if unknown.
 std::optional<uint64_t> usable_memory(bool with_swap = false);

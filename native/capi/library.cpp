@@ -41,5 +41,3 @@ const char* llama_print_system_info(void) {
 int64_t llama_time_us(void) { return now_us(); }
 
 bool llama_supports_mmap(void) { return true; }
-
-bool llama_supports_gpu_offload(void) { return false; }

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/registry.h"
 #include "base/clock.h"
 #include "capi/model_handle.h"
+#include "capi/placement_request.h"
 #include "gguf/split.h"
 #include "model/architecture.h"
 
@@ -17,7 +17,8 @@ LoadOptions load_options(const llama_model_params& params) {
     LoadOptions options{.copy = !params.use_mmap         ? always
                                 : params.use_extra_bufts ? if_it_fits
                                                          : never,
-                        .lock = params.use_mlock};
+                        .lock = params.use_mlock,
+                        .budget = static_cast<size_t>(params.vram_budget)};
     options.progress = [&params](float progress) {
         if (params.progress_callback && !params.progress_callback(progress, params.progress_callback_user_data)) {
             fail(Status::aborted, "loading was cancelled");
@@ -75,14 +76,14 @@ llama_model* load(const llama_model_params& params, auto read) {
 
 llama_model::llama_model(gguf::File file, const llama_model_params& params) : gguf(std::move(file)) {
     gguf.lent = true;
-    const Backend& backend = find_backend(params.device && *params.device ? params.device : "cpu");
+    const placement::Request request = placement_request(params);
     const LoadOptions options = load_options(params);
     try {
         require_model(gguf.file.metadata);
         // An unknown architecture is the better thing to report, and usually comes with an unknown tokenizer.
         if (!params.vocab_only) supported_keys(gguf.file.metadata);
         vocab.emplace(gguf.file.metadata);
-        if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), backend, options, params.check_tensors);
+        if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), request, options, params.check_tensors);
     } catch (const Error& error) {
         fail(error.status(), "cannot load '", gguf.file.parts().front().path, "': ", error.what());
     }
@@ -125,6 +126,14 @@ const llama_vocab* llama_model_get_vocab(const llama_model* model) {
 
 const llama_gguf* llama_model_get_gguf(const llama_model* model) {
     return guard_pointer([&] { return &live(model).gguf; });
+}
+
+const char* llama_model_placement(const llama_model* model) {
+    return guard_pointer([&] { return live(model).loaded ? model->loaded->placement().summary().c_str() : ""; });
+}
+
+int32_t llama_model_n_gpu_layers(const llama_model* model) {
+    return guard(-1, [&] { return live(model).loaded ? model->loaded->placement().n_gpu_layers() : 0; });
 }
 
 int32_t llama_model_n_ctx_train(const llama_model* model) {

@@ -90,4 +90,10 @@ std::vector<UsedWeight> weights_of(const Graph& graph) {
     return std::move(lister.weights);
 }
 
+std::vector<UsedWeight> weights_of(const Op& op) {
+    WeightLister lister;
+    std::visit(lister, op);
+    return std::move(lister.weights);
+}
+
 } // namespace llama

@@ -64,5 +64,6 @@ struct UsedWeight {
 
 // Each weight once, in the order of first use.
 std::vector<UsedWeight> weights_of(const Graph& graph);
+std::vector<UsedWeight> weights_of(const Op& op);
 
 } // namespace llama

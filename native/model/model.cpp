@@ -6,7 +6,7 @@
 
 namespace llama {
 
-Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, const LoadOptions& options,
+Model::Model(const gguf::File& file, int n_tokens, placement::Request request, const LoadOptions& options,
              bool check_values)
     : keys_(supported_keys(file.metadata)), sizes_(keys_, n_tokens), weights_(file) {
     if (file.tensors().empty())
@@ -17,13 +17,15 @@ Model::Model(const gguf::File& file, int n_tokens, const Backend& backend, const
     find_draft_head();
     if (check_values) weights_.require_finite();
 
-    residence_ = backend.load(whole_, options);
-    if (residence_->reads_source()) {
+    int& n_ctx = request.wishes.context.n_ctx;
+    if (n_ctx == 0) n_ctx = std::min(sizes_.n_ctx_train, placement::Demand::usual_n_ctx);
+    placement_.emplace(whole_, request, options);
+    if (residence().reads_source()) {
         for (const UsedWeight& used : weights_of(whole_)) {
             if (used.weight->source) needed_sources_.insert(used.weight->source);
         }
     }
-    log(LogLevel::info, "loaded ", sizes_.n_layer, " ", keys_.architecture(), " layers on ", backend.description());
+    log(LogLevel::info, "loaded ", keys_.architecture(), ": ", placement_->summary());
 }
 
 // The model runs without its head, so a fault in that is reported only to those who ask for it.
@@ -48,7 +50,7 @@ const Residence& Model::residence_of_draft_head() const {
     for (const UsedWeight& used : weights_of(*draft_head_)) {
         if (used.weight->source) used.weight->source->require_unchanged();
     }
-    return *(draft_residence_ = residence_->extend(*draft_head_));
+    return *(draft_residence_ = residence().extend(*draft_head_));
 }
 
 void Model::check_source() const {

@@ -5,23 +5,25 @@
 #include <optional>
 #include <set>
 
+#include "backends/placement/placement.h"
 #include "gguf/file.h"
-#include "graph/backend.h"
 #include "model/decoder.h"
 
 namespace llama {
 
-// A file's weights, checked against their architecture and loaded on a device. Threads may share it.
+// A file's weights, checked against their architecture and loaded on devices. Threads may share it.
 class Model {
 public:
     // The file must outlive the model.
-    Model(const gguf::File& file, int n_tokens, const Backend& backend, const LoadOptions& options, bool check_values);
+    Model(const gguf::File& file, int n_tokens, placement::Request request, const LoadOptions& options,
+          bool check_values);
 
     const std::string& architecture() const { return keys_.architecture(); }
     const Hyperparameters& sizes() const { return sizes_; }
     // The graph of the whole model, with its own settings.
     const Graph& whole() const { return whole_; }
-    const Residence& residence() const { return *residence_; }
+    const placement::Placement& placement() const { return *placement_; }
+    const Residence& residence() const { return placement_->residence(); }
     // With the multi-token head's weights too, which are taken in at the first call. Throws if none can run.
     const Residence& residence_of_draft_head() const;
 
@@ -38,7 +40,7 @@ private:
     Hyperparameters sizes_;
     mutable FileWeights weights_;
     Graph whole_;
-    std::unique_ptr<Residence> residence_;
+    std::optional<placement::Placement> placement_;
     std::set<const MappedFile*> needed_sources_;
     std::optional<Graph> draft_head_;
     std::string why_no_draft_head_;

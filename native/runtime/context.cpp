@@ -15,11 +15,20 @@ namespace {
 
 constexpr int64_t poll_interval_us = 50'000;
 
+// The default length is the model's own, if its GPUs have the room.
+ContextOptions fitted_to(const Model& model, ContextOptions options) {
+    if (options.n_ctx != 0) return options;
+    const int own = context_length(model.sizes(), options);
+    options.n_ctx = model.placement().longest_context(own, options.key_type, options.value_type, options.whole_windows);
+    if (options.n_ctx < own) log(LogLevel::info, "n_ctx is ", options.n_ctx, ": the GPU has no room for ", own);
+    return options;
+}
+
 } // namespace
 
 Context::Context(const Model& model, const ContextOptions& options)
-    : counters{now_us()}, model_(model), options_(options), sizes_(with_options(model.sizes(), options)),
-      layers_(options.layers.value_or(LayerRange{0, sizes_.n_layer})),
+    : counters{now_us()}, model_(model), options_(fitted_to(model, options)),
+      sizes_(with_options(model.sizes(), options_)), layers_(options.layers.value_or(LayerRange{0, sizes_.n_layer})),
       residence_(layers_.is_draft_head(sizes_) ? model.residence_of_draft_head() : model.residence()),
       n_ctx_(sizes_.n_ctx),
       n_ubatch_(checked_count("n_ubatch",

@@ -27,7 +27,7 @@ struct ContextOptions {
     static constexpr int64_t max_micro_batch = 1 << 16;
     static constexpr int64_t max_sequences = 4096;
 
-    int64_t n_ctx = 0; // 0: the model's own
+    int64_t n_ctx = 0; // 0: the model's own, or what its GPUs have room for
     int64_t n_ubatch = 512;
     int64_t n_sequences = 1;
     bool spare_sequences = false; // allow at least 256 ids

@@ -38,6 +38,7 @@ def test_the_library_has_its_soname_and_needs_no_python(library):
 @pytest.mark.skipif(ctypes.sizeof(ctypes.c_void_p) != 8, reason="the sizes are those of 64-bit systems")
 def test_structs_keep_their_sizes():
     assert {name: ctypes.sizeof(kind) for name, kind in types.items() if hasattr(kind, "_fields_")} == {
+        "llama_device": 128,
         "llama_model_params": 256,
         "llama_text_span": 8,
         "llama_context_params": 256,

@@ -67,7 +67,7 @@ def test_another_rope_base_than_the_models_is_a_warning(tiny_path, caplog):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *[("n_contx", 1), ("use_mlock", True), ("tensor_split", [1, 1]), ("kv_overrides", {"a": 1}), ("type_k", 6)],
+        *[("n_contx", 1), ("use_mlock", True), ("split_mode", 4), ("kv_overrides", {"a": 1}), ("type_k", 6)],
         *[("chat_format", "alpaca"), ("n_threads_batch", 2), ("n_batch", 0), ("pooling_type", 4), ("seed", "1")],
     ],
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 from llama.context import Context
 from llama.model import Model
 from llama.server.guards import guarded
-from llama.server.replicas.cluster import cpus_of_nodes, joined_ray, local_ray, threads_that_fit
+from llama.server.replicas.cluster import gpus_for_each, joined_ray, local_ray, resources_of_nodes, threads_that_fit
 from llama.server.replicas.deployment import deployed
 from llama.server.replicas.fleet import Fleet
 from llama.server.replicas.front import create_front
@@ -23,19 +23,27 @@ def serve_replicas(settings: Settings, listener: socket.socket, n_replicas: int,
     n_threads = settings.engine.get("n_threads")
     if ray_address is None:
         # One download, with its progress, and a quick word if the model is wrong.
-        with Model(settings.source, **{**settings.model, "repack": False}) as model, Context(model, 1) as context:
+        lightly = {**settings.model, "repack": False, "n_gpu_layers": 0}
+        with Model(settings.source, **lightly) as model, Context(model, 1) as context:
             n_threads = n_threads or max(context.n_threads // n_replicas, 1)
         cluster = local_ray(n_replicas * n_threads)
     else:
         cluster = joined_ray(ray_address)
     with cluster:
-        n_threads = threads_that_fit(cpus_of_nodes(), n_replicas, n_threads)
+        n_threads = threads_that_fit(resources_of_nodes("CPU"), n_replicas, n_threads)
+        n_gpus = gpus_for_each(resources_of_nodes("GPU"), n_replicas) if _may_use_gpus(settings) else 0
         logging.getLogger("llama.server").info("starting %d replicas, with -t %d", n_replicas, n_threads)
         # A server that is started again in the same place replaces whatever a killed one has left.
         name = "llama-{}-{}-{}".format(socket.gethostname(), *listener.getsockname()[:2])
-        with deployed(_for_replicas(settings, n_threads), name, n_replicas, ray_stays=bool(ray_address)) as handles:
+        own = _for_replicas(settings, n_threads)
+        with deployed(own, name, n_replicas, n_gpus, ray_stays=bool(ray_address)) as handles:
             fleet = Fleet(handles, settings.n_parallel)
             run(guarded(create_front(fleet), settings.access), listener, settings.access, fleet.cut_off)
+
+
+def _may_use_gpus(settings: Settings) -> bool:
+    device = settings.model.get("device") or ""
+    return settings.model.get("n_gpu_layers") != 0 and device.lower() not in {"cpu", "none", "reference"}
 
 
 def _for_replicas(settings: Settings, n_threads: int) -> Settings:

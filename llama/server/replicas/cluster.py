@@ -1,12 +1,14 @@
 """Joins a Ray cluster, or starts one that only this machine can reach."""
 
 import logging
+import math
 import os
 import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Literal
 from urllib.parse import urlsplit
 
 from llama._local_ray import start_local_ray
@@ -35,10 +37,18 @@ def joined_ray(address: str) -> Iterator[None]:
         yield
 
 
-def cpus_of_nodes() -> list[int]:
+def resources_of_nodes(resource: Literal["CPU", "GPU"]) -> list[int]:
     import ray
 
-    return [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    return [int(node["Resources"].get(resource, 0)) for node in ray.nodes() if node["Alive"]]
+
+
+def gpus_for_each(gpus: Sequence[int], n_replicas: int) -> float:
+    """As many as the nodes have room for, or else an equal part of one."""
+    if not any(gpus):
+        return 0
+    whole = next((n for n in range(max(gpus), 0, -1) if sum(own // n for own in gpus) >= n_replicas), None)
+    return whole or 1 / math.ceil(n_replicas / sum(gpus))
 
 
 def threads_that_fit(cpus: Sequence[int], n_replicas: int, wanted: int | None) -> int:

@@ -26,7 +26,7 @@ class ServedReplica(Replica):
 
 
 @contextmanager
-def deployed(settings: Settings, name: str, n_replicas: int, *, ray_stays: bool) -> Iterator[list[Any]]:
+def deployed(settings: Settings, name: str, n_replicas: int, n_gpus: float, *, ray_stays: bool) -> Iterator[list[Any]]:
     """Gives a handle for each, once all have loaded the model."""
     from ray import serve
 
@@ -36,7 +36,7 @@ def deployed(settings: Settings, name: str, n_replicas: int, *, ray_stays: bool)
     serve.start(proxy_location="Disabled", logging_config={"log_level": "CRITICAL"})
     deployment = serve.deployment(
         name="engine",
-        ray_actor_options={"num_cpus": settings.engine["n_threads"]},
+        ray_actor_options={"num_cpus": settings.engine["n_threads"], "num_gpus": n_gpus},
         max_ongoing_requests=1 << 20,  # The replica has a queue of its own, and says when that is full.
         max_constructor_retry_count=1,
         health_check_period_s=HEALTH_CHECK_SECONDS,

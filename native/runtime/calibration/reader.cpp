@@ -22,7 +22,7 @@ int vocabulary_size(const gguf::Metadata& metadata) {
 }
 
 Model load_in_place(const gguf::File& file, int n_vocab, bool check_values = false) {
-    return {file, n_vocab, find_backend("cpu"), {.copy = LoadOptions::Copy::never}, check_values};
+    return {file, n_vocab, {find_devices("cpu")}, {.copy = LoadOptions::Copy::never}, check_values};
 }
 
 bool all_finite(std::span<const float> values) {

@@ -1,0 +1,80 @@
+"""A model's options for where it runs, checked and named as the fields of llama_model_params."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from llama._arguments import integer, real
+from llama._native.library import max_devices, max_sequences
+from llama._settings import DEFAULT_CHECKPOINTS, choice, memory_settings
+from llama.tools.sizes import parse_size
+
+SplitMode = Literal["none", "layer", "row", "tensor"]
+
+_SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
+_USUAL_MEMORY = {"type_k": "f16", "type_v": "f16", "swa_full": False, "n_checkpoints": DEFAULT_CHECKPOINTS}
+_SIZES = {"n_ctx", "n_ubatch", "n_seq_max"}
+
+
+def placement_settings(
+    device: object,
+    n_gpu_layers: object,
+    split_mode: object,
+    main_gpu: object,
+    tensor_split: Iterable[float] | None,
+    vram_budget: object,
+    cpu_moe: object,
+    room_for: object,
+) -> dict[str, Any]:
+    return {
+        "device": _device_name(device),
+        "n_gpu_layers": -1 if n_gpu_layers == "auto" else integer("n_gpu_layers", n_gpu_layers, -1),
+        "split_mode": choice("split_mode", split_mode, _SPLIT_MODES),
+        "main_gpu": integer("main_gpu", main_gpu, 0),
+        "tensor_split": [] if tensor_split is None else shares(tensor_split),
+        "vram_budget": 0 if vram_budget is None else budget_in_bytes(vram_budget),
+        "n_cpu_moe": -cpu_moe if isinstance(cpu_moe, bool) else integer("cpu_moe", cpu_moe, 0),
+        "room_for": _context_fields(room_for),
+    }
+
+
+def sizes_among(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a context's keywords that `room_for` takes."""
+    return {name: value for name, value in options.items() if name in _SIZES or name in _USUAL_MEMORY}
+
+
+def shares(tensor_split: Iterable[float]) -> list[float]:
+    if not isinstance(tensor_split, Iterable) or isinstance(tensor_split, (str, bytes)):
+        raise TypeError(f"tensor_split must be a list of numbers, not {type(tensor_split).__name__}")
+    numbers = [real("a share in tensor_split", share, 0) for share in tensor_split]
+    if len(numbers) > max_devices():
+        raise ValueError(f"tensor_split has {len(numbers)} shares, and a model can use {max_devices()} GPUs")
+    return numbers
+
+
+def budget_in_bytes(budget: object) -> int:
+    size = integer("vram_budget", parse_size(budget) if isinstance(budget, str) else budget, 0, 2**63 - 1)
+    if size == 0:
+        raise ValueError("vram_budget must be above 0: to use no GPU, ask for the device 'cpu'")
+    return size
+
+
+def _device_name(device: object) -> bytes | None:
+    if device is None:
+        return None
+    if not isinstance(device, str):
+        raise TypeError(f"device must be a str or None, not {type(device).__name__}")
+    if "\0" in device:
+        raise ValueError("the device's name holds a NUL character")
+    return device.encode()
+
+
+def _context_fields(room_for: object) -> dict[str, float]:
+    given: Mapping[str, Any] = room_for if isinstance(room_for, Mapping) else {"n_ctx": room_for}
+    if unknown := given.keys() - sizes_among(given).keys():
+        raise TypeError(f"room_for takes {', '.join([*sorted(_SIZES), *_USUAL_MEMORY])}, not {unknown.pop()!r}")
+    memory: dict[str, Any] = {name: given.get(name, usual) for name, usual in _USUAL_MEMORY.items()}
+    fields = memory_settings(**memory)
+    for name in "n_ctx", "n_ubatch":
+        if given.get(name) is not None:
+            fields[name] = integer(f"room_for's {name}", given[name], 1)
+    return fields | {"n_seq_max": integer("room_for's n_seq_max", given.get("n_seq_max", 1), 1, max_sequences())}

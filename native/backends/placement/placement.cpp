@@ -1,0 +1,103 @@
+#include "backends/placement/placement.h"
+
+#include <algorithm>
+
+#include "backends/placement/split_residence.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace llama::placement {
+namespace {
+
+constexpr size_t mebibyte = size_t{1} << 20;
+
+std::string in_mebibytes(size_t bytes) { return concat(divide_up(bytes, mebibyte), " MiB"); }
+std::string counted(int count, const char* noun) { return concat(count, " ", noun, count == 1 ? "" : "s"); }
+
+// The margin is for the driver, for other programs, and for what no plan foresees, such as adapters.
+size_t room_on(const Gpu& gpu, size_t budget) {
+    const size_t margin = std::clamp(gpu.info().total_bytes / 16, 384 * mebibyte, 1024 * mebibyte);
+    const size_t free = gpu.free_bytes(), room = free - std::min(free, margin);
+    return budget > 0 ? std::min(room, budget) : room;
+}
+
+std::vector<const Backend*> backends_of(const Devices& devices) {
+    std::vector<const Backend*> backends{devices.host};
+    for (const Gpu* gpu : devices.gpus) backends.push_back(gpu->backend.get());
+    return backends;
+}
+
+// A GPU that was asked for by name must be of some use.
+void check_shortfall(const Plan& plan, std::span<const size_t> room, const Request& request) {
+    const int n_placed = plan.n_gpu_layers();
+    if (n_placed == plan.n_layers_wanted) return;
+
+    std::string free;
+    for (size_t gpu = 0; gpu < room.size(); ++gpu) {
+        free += concat(gpu > 0 ? " and " : "", request.devices.gpus[gpu]->name, " has ", in_mebibytes(room[gpu]));
+    }
+    const std::string why =
+        concat(" beside a context of ", request.wishes.context.n_ctx, " tokens: ", free, " to give");
+    if (n_placed == 0 && request.devices.are_named) fail(Status::backend, "not one layer fits", why);
+    if (n_placed == 0 || request.wishes.n_gpu_layers != Wishes::all) {
+        log(LogLevel::warning, "only ", n_placed, " of ", counted(plan.n_layers_wanted, "layer"), " fit", why);
+    }
+}
+
+// Devices with nothing to do are never opened, and one that has everything needs no split.
+std::unique_ptr<Residence> load(const Graph& graph, std::vector<Site> sites, std::span<const Backend* const> backends,
+                                const LoadOptions& options) {
+    std::vector<const Backend*> used{backends[host]};
+    for (Site site = host + 1; site < std::ssize(backends); ++site) {
+        if (std::ranges::count(sites, site) == 0) continue;
+        std::ranges::replace(sites, site, static_cast<Site>(used.size()));
+        used.push_back(backends[site]);
+    }
+    const size_t n_busy = used.size() - (std::ranges::count(sites, host) == 0);
+    return n_busy <= 1 ? used.back()->load(graph, options) : load_split(graph, sites, used, options);
+}
+
+std::string summary_of(const Plan& plan, std::span<const Backend* const> backends) {
+    const bool is_shared = std::ranges::count(plan.parts, 0, &Plan::Part::n_layers) + 1 < std::ssize(plan.parts) ||
+                           plan.parts[plan.output].n_layers == 0;
+    std::string line;
+    for (Site site = host; site < std::ssize(plan.parts); ++site) {
+        const Plan::Part& part = plan.parts[site];
+        if (part.n_layers == 0 && site != plan.output) continue;
+        line += line.empty() ? "" : ", ";
+        if (part.n_layers > 0) line += counted(part.n_layers, "layer");
+        if (is_shared && site == plan.output) line += part.n_layers > 0 ? " and the output" : "the output";
+        line += concat(" on ", backends[site]->name(), " (", backends[site]->description());
+        line += site == host ? ")" : concat(", ", in_mebibytes(part.weight_bytes), " of weights)");
+    }
+    if (plan.n_host_expert_layers > 0) {
+        line += concat(", the experts of ", counted(plan.n_host_expert_layers, "layer"), " on cpu");
+    }
+    for (const auto& [obstacle, n_ops] : plan.obstacles)
+        line += concat(", ", counted(n_ops, "op"), " on cpu (a GPU cannot run ", obstacle, ")");
+    return line;
+}
+
+} // namespace
+
+Placement::Placement(const Graph& graph, const Request& request, const LoadOptions& options)
+    : context_(request.wishes.context) {
+    for (const Gpu* gpu : request.devices.gpus) room_.push_back(room_on(*gpu, options.budget));
+    plan_ = make_plan(graph, room_, request.wishes);
+    check_shortfall(plan_, room_, request);
+    const std::vector<const Backend*> backends = backends_of(request.devices);
+    residence_ = load(graph, plan_.sites, backends, options);
+    summary_ = summary_of(plan_, backends);
+}
+
+int Placement::longest_context(int most, Type key_type, Type value_type, bool whole_windows) const {
+    Demand context = context_;
+    context.n_ctx = most;
+    context.key_type = key_type;
+    context.value_type = value_type;
+    context.whole_windows = whole_windows;
+    return placement::longest_context(plan_, room_, context);
+}
+
+} // namespace llama::placement

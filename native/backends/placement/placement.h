@@ -1,0 +1,37 @@
+// Puts a model's weights on the devices that the caller allows, and says where they went.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/placement/plan.h"
+#include "backends/registry.h"
+
+namespace llama::placement {
+
+struct Request {
+    Devices devices;
+    Wishes wishes = {};
+};
+
+class Placement {
+public:
+    Placement(const Graph& graph, const Request& request, const LoadOptions& options);
+
+    const Residence& residence() const { return *residence_; }
+    int n_gpu_layers() const { return plan_.n_gpu_layers(); }
+    // One line.
+    const std::string& summary() const { return summary_; }
+    // The most tokens, up to `most`, that the GPUs have room for when they are kept so.
+    int longest_context(int most, Type key_type, Type value_type, bool whole_windows) const;
+
+private:
+    std::vector<size_t> room_; // by GPU
+    Demand context_;
+    Plan plan_;
+    std::unique_ptr<Residence> residence_;
+    std::string summary_;
+};
+
+} // namespace llama::placement

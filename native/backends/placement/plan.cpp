@@ -1,0 +1,248 @@
+#include "backends/placement/plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "backends/gpu/backend.h"
+#include "backends/placement/split_graph.h"
+#include "base/arithmetic.h"
+#include "graph/kv_rows.h"
+
+namespace llama::placement {
+namespace {
+
+// Enough for a sequence's guesses. A micro-batch that wants more logits draws on the margin.
+constexpr int usual_outputs = 32;
+// Room for all the checkpoints of all a server's sequences could be more than its model takes.
+constexpr size_t usual_checkpointers = 4;
+
+// The largest count up to `most` that passes, if fewer always would. It is 0 or has been tried.
+int largest(int most, const auto& passes) {
+    int low = 0;
+    for (int count = most; low < most; count = most - (most - low) / 2) {
+        if (passes(count)) {
+            low = count;
+        } else {
+            most = count - 1;
+        }
+    }
+    return low;
+}
+
+// A type that does not suit is the context's to refuse.
+MemoryLayout with_types(MemoryLayout memory, const Demand& context) {
+    const auto suits = [](Type type, int size) { return is_kv_type(type) && size % info(type).block_size == 0; };
+    for (KvShape& cache : memory.caches) {
+        if (suits(context.key_type, cache.key_size)) cache.key_type = context.key_type;
+        if (suits(context.value_type, cache.value_size)) cache.value_type = context.value_type;
+    }
+    return memory;
+}
+
+bool has_room(const Plan& plan, std::span<const size_t> room, const Demand& context) {
+    for (size_t gpu = 0; gpu < room.size(); ++gpu) {
+        const Plan::Part& part = plan.parts[gpu + 1];
+        if (part.weight_bytes + part.scratch_bytes + bytes_of_context(part.memory, context) > room[gpu]) return false;
+    }
+    return true;
+}
+
+// The weight that ties an op to a layer. Other ops go beside these.
+const Weight* anchor_of(const Op& op) {
+    if (const auto* const matmul = std::get_if<op::MatMul>(&op)) return matmul->products.front().linear.weight;
+    const auto* const norm = std::get_if<op::Norm>(&op);
+    return norm ? norm->gain : nullptr;
+}
+
+// "dec.blk.3" for "dec.blk.3.attn_q.weight", and nothing outside the layers.
+std::string_view layer_name(const Weight* weight) {
+    const size_t start = weight ? weight->name.find("blk.") : std::string::npos;
+    return start == std::string::npos ? ""
+                                      : std::string_view(weight->name).substr(0, weight->name.find('.', start + 4));
+}
+
+// One way to share a model out.
+struct Layout {
+    std::vector<Site> layers; // and lastly the output's
+    int n_host_expert_layers;
+};
+
+class Planner {
+public:
+    Planner(const Graph& graph, std::span<const size_t> room, const Wishes& wishes)
+        : graph_(graph), room_(room), wishes_(wishes) {
+        graph_.memory = with_types(graph.memory, wishes.context);
+        find_layers();
+        for (const Op& op : graph_.ops) obstacles_.push_back(gpu::obstacle_to(op, graph_.memory));
+        n_wanted_ = room.empty() ? 0 : std::min(wishes.n_gpu_layers, n_layers_);
+    }
+
+    // A token reads only a few of a layer's experts, but all of the rest. So they are the first to give way.
+    Plan plan() const {
+        if (n_wanted_ == 0) return plan_of(shared({}, 0, 0));
+        const bool has_experts = std::ranges::any_of(graph_.ops, runs_experts);
+        const int most_kept = has_experts ? n_layers_ - std::min(wishes_.n_host_expert_layers, n_layers_) : 0;
+        const int n_kept =
+            largest(most_kept, [&](int count) { return with_all_wanted(n_layers_ - count).has_value(); });
+        const std::optional<Layout> whole = with_all_wanted(n_layers_ - n_kept);
+        return plan_of(whole ? *whole : with_all_that_fit(n_layers_));
+    }
+
+private:
+    // An encoder's layers count with a decoder's. The output is all that follows the last.
+    void find_layers() {
+        std::map<std::string_view, int> numbers;
+        size_t end = 0;
+        for (const Op& op : graph_.ops) {
+            const std::string_view name = layer_name(anchor_of(op));
+            if (name.empty()) {
+                layers_.push_back(layers_.empty() ? 0 : layers_.back());
+                continue;
+            }
+            layers_.push_back(numbers.try_emplace(name, static_cast<int>(numbers.size())).first->second);
+            end = layers_.size();
+        }
+        n_layers_ = static_cast<int>(numbers.size());
+        while (end < layers_.size() && !anchor_of(graph_.ops[end])) ++end;
+        std::fill(layers_.begin() + end, layers_.end(), n_layers_);
+    }
+
+    // Devices take turns, so one GPU is faster than several. If it takes several, each keeps some room to spare.
+    std::optional<Layout> with_all_wanted(int n_host_expert_layers) const {
+        if (wishes_.shares.empty()) {
+            std::vector<float> alone(room_.size());
+            alone[wishes_.main_gpu] = 1;
+            for (const std::vector<float>& shares : {alone, std::vector<float>(room_.begin(), room_.end())}) {
+                if (const Layout layout = shared(shares, n_wanted_, n_host_expert_layers); fits(layout)) return layout;
+            }
+        }
+        const Layout layout = with_all_that_fit(n_host_expert_layers);
+        if (layout.layers[n_layers_ - n_wanted_] != host) return layout;
+        return {};
+    }
+
+    Layout with_all_that_fit(int n_host_expert_layers) const {
+        if (wishes_.shares.empty()) return filled(n_host_expert_layers);
+        const auto with = [&](int count) { return shared(wishes_.shares, count, n_host_expert_layers); };
+        return with(largest(n_wanted_, [&](int count) { return fits(with(count)); }));
+    }
+
+    // The last `count` layers, in proportion.
+    Layout shared(std::span<const float> shares, int count, int n_host_expert_layers) const {
+        Layout layout{std::vector(n_layers_ + 1, host), n_host_expert_layers};
+        const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+        double reached = 0;
+        for (int gpu = 0, i = 0; gpu < std::ssize(shares); ++gpu) {
+            reached += shares[gpu];
+            for (; i < count && (i + 0.5) * total <= reached * count; ++i)
+                layout.layers[n_layers_ - count + i] = gpu + 1;
+        }
+        if (count > 0) layout.layers.back() = layout.layers[n_layers_ - 1];
+        return layout;
+    }
+
+    // Each GPU, from the last, takes the output if none has yet, and then all the layers that it can.
+    Layout filled(int n_host_expert_layers) const {
+        Layout layout{std::vector(n_layers_ + 1, host), n_host_expert_layers};
+        int n_placed = 0;
+        for (Site site = static_cast<Site>(room_.size()); site != host && n_placed < n_wanted_; --site) {
+            const auto with = [&](int count) {
+                Layout more = layout;
+                std::fill_n(more.layers.rbegin() + 1 + n_placed, count, site);
+                return more;
+            };
+            if (layout.layers.back() == host) {
+                layout.layers.back() = site;
+                if (!fits(with(1))) layout.layers.back() = host;
+            }
+            const int count = largest(n_wanted_ - n_placed, [&](int tried) { return fits(with(tried)); });
+            layout = with(count);
+            n_placed += count;
+        }
+        return layout;
+    }
+
+    bool fits(const Layout& layout) const { return has_room(plan_of(layout), room_, wishes_.context); }
+
+    Plan plan_of(const Layout& layout) const {
+        Plan plan{{}, std::vector<Plan::Part>(room_.size() + 1), layout.layers.back()};
+        plan.n_layers_wanted = n_wanted_;
+        for (int layer = 0; layer < n_layers_; ++layer) ++plan.parts[layout.layers[layer]].n_layers;
+
+        std::vector<SiteSet> allowed;
+        std::vector<bool> has_host_experts(n_layers_ + 1);
+        for (size_t i = 0; i < graph_.ops.size(); ++i) {
+            Site site = layout.layers[layers_[i]];
+            if (site != host && runs_experts(graph_.ops[i]) && layers_[i] < layout.n_host_expert_layers) {
+                has_host_experts[layers_[i]] = true;
+                site = host;
+            }
+            if (site != host && !obstacles_[i].empty()) ++plan.obstacles[obstacles_[i]];
+            allowed.push_back(anchor_of(graph_.ops[i]) ? only(site) : any_site);
+        }
+        plan.n_host_expert_layers = static_cast<int>(std::ranges::count(has_host_experts, true));
+        plan.sites = choose_sites(graph_, allowed);
+        measure(plan);
+        return plan;
+    }
+
+    // An encoder reads a whole text at once.
+    void measure(Plan& plan) const {
+        const Demand& context = wishes_.context;
+        const int n_rows = graph_.n_encoder_ops > 0 ? context.n_ctx : std::min(context.n_ubatch, context.n_ctx);
+        const int n_outputs = std::min(n_rows, std::max(context.n_sequences, usual_outputs));
+        const int n_sites = static_cast<int>(plan.parts.size());
+        const SplitGraph split = split_graph(graph_, plan.sites, SplitLayout(graph_, plan.sites, n_sites));
+        for (Site site = host + 1; site < n_sites; ++site) {
+            const Graph& graph = split.parts[site];
+            if (graph.ops.empty()) continue;
+            plan.parts[site].weight_bytes = gpu::bytes_of_weights(graph);
+            plan.parts[site].scratch_bytes = gpu::bytes_of_scratch(graph, n_rows, n_outputs);
+            plan.parts[site].memory = graph.memory;
+        }
+    }
+
+    Graph graph_;
+    std::span<const size_t> room_;
+    const Wishes& wishes_;
+    std::vector<int> layers_;            // by op
+    std::vector<std::string> obstacles_; // by op
+    int n_layers_ = 0;
+    int n_wanted_;
+};
+
+} // namespace
+
+Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes) {
+    return Planner(graph, room, wishes).plan();
+}
+
+size_t bytes_of_context(MemoryLayout memory, const Demand& context) {
+    memory = with_types(std::move(memory), context);
+    const auto pages_for = [](size_t n_tokens) { return divide_up(n_tokens, size_t{page_slots}); };
+    // Each sequence may end in a part of a page, and has a copy of its state to fall back on.
+    const size_t n_sequences = context.n_sequences;
+    const size_t n_copies = 2 * n_sequences + context.n_checkpoints * std::min(n_sequences, usual_checkpointers);
+    const size_t n_window = n_copies * (pages_for(memory.longest_window()) + 1) + pages_for(context.n_ubatch);
+
+    ByPool<size_t> n_pages;
+    n_pages.fill(pages_for(context.n_ctx) + n_sequences);
+    if (!context.whole_windows) n_pages[Pool::window] = std::min(n_pages[Pool::window], n_window);
+    n_pages[Pool::state] = n_copies;
+
+    size_t bytes = 0;
+    for (const Pool pool : all_pools) bytes += memory.uses(pool) ? gpu::bytes_of_pages(memory, pool, n_pages[pool]) : 0;
+    return bytes;
+}
+
+int longest_context(const Plan& plan, std::span<const size_t> room, Demand context) {
+    const int most = context.n_ctx;
+    const int n_pages = largest(divide_up(most, page_slots), [&](int count) {
+        context.n_ctx = count * page_slots;
+        return has_room(plan, room, context);
+    });
+    return std::min(std::max(n_pages, 1) * page_slots, most);
+}
+
+} // namespace llama::placement

@@ -1,0 +1,69 @@
+// How much of a model goes to each GPU. It follows from sizes alone, and touches no device.
+#pragma once
+
+#include <limits>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/placement/sites.h"
+
+namespace llama::placement {
+
+// The context to leave room for, which takes its memory only as it fills.
+struct Demand {
+    static constexpr int usual_n_ctx = 8192;
+
+    int n_ctx = 0; // Model takes 0 for the usual, or its own length if that is less
+    int n_ubatch = 512;
+    int n_sequences = 1;
+    int n_checkpoints = 8;
+    bool whole_windows = false;
+    Type key_type = Type::f16;
+    Type value_type = Type::f16;
+};
+
+struct Wishes {
+    static constexpr int all = std::numeric_limits<int>::max();
+
+    int n_gpu_layers = all;         // the most. They are the last ones, and the output goes with them
+    int n_host_expert_layers = 0;   // the fewest whose experts stay on the host. They are the first ones
+    std::vector<float> shares = {}; // of the layers, for each GPU. Empty: by the room that each has
+    int main_gpu = 0;               // it takes them all if it can
+    Demand context = {};
+};
+
+struct Plan {
+    // What one device holds.
+    struct Part {
+        int n_layers = 0;
+        size_t weight_bytes = 0;
+        size_t scratch_bytes = 0;
+        MemoryLayout memory = {};
+    };
+
+    std::vector<Site> sites; // by op
+    std::vector<Part> parts; // by site
+    Site output = host;
+    int n_host_expert_layers = 0;              // of those on GPUs
+    std::map<std::string, int> obstacles = {}; // how many of those layers' ops each sends to the host
+    int n_layers_wanted = 0;                   // on GPUs
+
+    int n_gpu_layers() const {
+        int count = 0;
+        for (const Part& part : std::span(parts).subspan(1)) count += part.n_layers;
+        return count;
+    }
+};
+
+// `room` has the bytes that each GPU may be given. What does not fit stays on the host: experts first, then layers.
+Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes);
+
+// What a GPU needs for its part of a full context.
+size_t bytes_of_context(MemoryLayout memory, const Demand& context);
+
+// The most tokens, up to context.n_ctx, that the plan leaves room for.
+int longest_context(const Plan& plan, std::span<const size_t> room, Demand context);
+
+} // namespace llama::placement

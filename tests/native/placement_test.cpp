@@ -1,0 +1,313 @@
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "backends/placement/plan.h"
+#include "backends/placement/split_residence.h"
+#include "check.h"
+#include "harness.h"
+#include "model/architecture.h"
+
+using namespace llama;
+using namespace llama::placement;
+
+namespace {
+
+constexpr int n_layers = 8, width = 64;
+
+// A model with random weights, which have their names.
+class Sample final : public WeightSource {
+public:
+    enum class Kind { dense, experts, recurrent };
+
+    explicit Sample(Kind kind, uint32_t head_size = 32) : architecture_(kind == Kind::recurrent ? "mamba" : "llama") {
+        metadata_.set({"general.architecture", gguf::ValueType::string, false, {}, {architecture_}});
+        set({{"block_count", n_layers}, {"vocab_size", 50}, {"context_length", 4096}, {"embedding_length", width}});
+        set({{"attention.layer_norm_rms_epsilon", 1}});
+        if (kind == Kind::recurrent) {
+            set({{"ssm.conv_kernel", 4}, {"ssm.inner_size", 128}, {"ssm.state_size", 8}, {"ssm.time_step_rank", 4}});
+            set({{"feed_forward_length", 0}, {"attention.head_count", 0}});
+        } else {
+            set({{"feed_forward_length", 256}, {"attention.head_count", 2}});
+            set({{"attention.key_length", head_size}, {"attention.value_length", head_size}});
+        }
+        if (kind == Kind::experts) set({{"expert_count", 4}, {"expert_used_count", 2}});
+        whole = graph({0, n_layers});
+    }
+
+    Graph graph(LayerRange range) {
+        const ArchitectureKeys keys(metadata_);
+        return build_graph(keys, Hyperparameters(keys, 0), *this, range);
+    }
+
+    const Weight* find(const TensorSpec& spec) override {
+        const Weight* const drawn = random_.find(spec);
+        if (!drawn) return nullptr;
+        Weight& named = named_[spec.name] = *drawn;
+        named.name = spec.name;
+        return &named;
+    }
+
+    Graph whole;
+
+private:
+    void set(std::initializer_list<std::pair<const char*, uint32_t>> keys) {
+        for (const auto& [key, value] : keys) {
+            std::vector<std::byte> bytes(sizeof value);
+            std::memcpy(bytes.data(), &value, sizeof value);
+            metadata_.set({concat(architecture_, ".", key), gguf::ValueType::u32, false, bytes, {}});
+        }
+    }
+
+    const std::string architecture_;
+    gguf::Metadata metadata_;
+    test::Random random_{1};
+    std::map<std::string, Weight> named_;
+};
+
+constexpr std::array all_kinds{Sample::Kind::dense, Sample::Kind::experts, Sample::Kind::recurrent};
+
+// One sequence of up to a page, with a fixed input for each position.
+class Session {
+public:
+    static constexpr int most_rows = 9;
+
+    Session(const Residence& residence, const Graph& graph)
+        : graph_(graph), pages_(residence.make_pages(graph.memory)),
+          executor_(residence.compile(graph, *pages_, most_rows)) {
+        for (const Pool pool : all_pools) {
+            if (graph.memory.uses(pool)) pages_->add_page(pool);
+        }
+    }
+
+    // Returns the bytes of the result, and then those of the embeddings.
+    std::vector<std::byte> step(int n_rows, const std::vector<int>& outputs, bool wants_result = true) {
+        test::Random random(length_);
+        std::vector<float> vectors(n_rows * width);
+        std::ranges::generate(vectors, [&] { return random.real(); });
+        std::vector<int32_t> positions(n_rows);
+        std::iota(positions.begin(), positions.end(), length_);
+        const PageId page = 0;
+        Run run{.first_row = 0, .n_rows = n_rows, .first_slot = std::exchange(length_, length_ + n_rows)};
+        for (const Pool pool : all_pools) run.pages[pool] = {&page, graph_.memory.uses(pool)};
+
+        const size_t n_results = outputs.size() * graph_.result.width;
+        std::vector<float> out(n_results + outputs.size() * graph_.embedding_width);
+        const std::function<void()> poll = [] {};
+        MicroBatch batch{positions, nullptr, vectors.data(), {&run, 1}, outputs, wants_result ? out.data() : nullptr,
+                         threads_,  poll};
+        batch.embeddings = out.data() + n_results;
+        executor_->run(batch);
+        const auto bytes = std::as_bytes(std::span(out));
+        return {bytes.begin(), bytes.end()};
+    }
+
+    std::vector<std::byte> save() const {
+        std::vector<std::byte> saved;
+        for_each_slot([&](Pool pool, int slot, size_t offset) {
+            saved.resize(offset + graph_.memory.slot_bytes(pool));
+            pages_->read_slot(pool, 0, slot, &saved[offset]);
+        });
+        return saved;
+    }
+
+    void load(const Session& other) {
+        const std::vector<std::byte> saved = other.save();
+        length_ = other.length_;
+        for_each_slot([&](Pool pool, int slot, size_t offset) { pages_->write_slot(pool, 0, slot, &saved[offset]); });
+    }
+
+private:
+    void for_each_slot(auto visit) const {
+        size_t offset = 0;
+        for (const Pool pool : all_pools) {
+            const int n_slots = !graph_.memory.uses(pool) ? 0 : pool == Pool::state ? 1 : length_;
+            for (int slot = 0; slot < n_slots; ++slot, offset += graph_.memory.slot_bytes(pool))
+                visit(pool, slot, offset);
+        }
+    }
+
+    const Graph& graph_;
+    std::unique_ptr<PageStore> pages_;
+    std::unique_ptr<Executor> executor_;
+    ThreadPool threads_{1};
+    int length_ = 0;
+};
+
+// Three times the CPU, so that any difference is the split's. Each op that is free to goes to one at random.
+std::unique_ptr<Residence> scattered(const Graph& graph, unsigned seed) {
+    test::Random random(seed);
+    std::vector<SiteSet> allowed;
+    for (const Op& op : graph.ops) {
+        const bool is_free = !cache_of(op) && !runs_experts(op) && random.between(0, 2) > 0;
+        allowed.push_back(is_free ? only(random.between(0, 2)) : any_site);
+    }
+    const Backend* const cpu = &find_backend("cpu");
+    return load_split(graph, choose_sites(graph, allowed), std::array{cpu, cpu, cpu}, {});
+}
+
+constexpr size_t plenty = size_t{1} << 40;
+const Demand small_context{.n_ctx = 256, .n_ubatch = 32};
+
+std::vector<int> layers_of(const Plan& plan) {
+    std::vector<int> counts;
+    for (const Plan::Part& part : plan.parts) counts.push_back(part.n_layers);
+    return counts;
+}
+
+Plan plan_for(const Sample& sample, std::vector<size_t> room, Wishes wishes = {}) {
+    wishes.context = small_context;
+    return make_plan(sample.whole, room, wishes);
+}
+
+size_t needs_of(const Plan::Part& part, const Demand& context = small_context) {
+    return part.weight_bytes + part.scratch_bytes + bytes_of_context(part.memory, context);
+}
+
+size_t needs_of(const Sample& sample, Wishes wishes = {}) {
+    return needs_of(plan_for(sample, {plenty}, wishes).parts[1]);
+}
+
+class ListedDriver final : public gpu::Driver {
+public:
+    ListedDriver(std::string api, std::vector<gpu::DeviceInfo> cards)
+        : api_(std::move(api)), cards_(std::move(cards)) {}
+
+    std::string_view name() const override { return api_; }
+    std::span<const gpu::DeviceInfo> devices() const override { return cards_; }
+    std::string remark() const override { return ""; }
+    size_t free_bytes(int index) override { return cards_[index].total_bytes; }
+    std::shared_ptr<gpu::Device> open(int) override { fail(Status::backend, "it is only listed"); }
+
+private:
+    const std::string api_;
+    const std::vector<gpu::DeviceInfo> cards_;
+};
+
+std::string best_of(std::vector<gpu::DeviceInfo> vulkan_cards, std::vector<gpu::DeviceInfo> cuda_cards = {}) {
+    ListedDriver vulkan("vulkan", std::move(vulkan_cards)), cuda("cuda", std::move(cuda_cards));
+    const std::array plug_ins{plug_in_for(vulkan), plug_in_for(cuda)};
+    std::vector<const Gpu*> gpus;
+    for (const PlugIn& loaded : plug_ins) {
+        for (const Gpu& gpu : loaded.gpus) gpus.push_back(&gpu);
+    }
+    std::string names;
+    for (const Gpu* gpu : best_gpus(gpus)) names += concat(names.empty() ? "" : ",", gpu->name);
+    return names;
+}
+
+} // namespace
+
+TEST(a_split_changes_no_bit_of_results_or_memory) {
+    for (const Sample::Kind kind : all_kinds) {
+        Sample sample(kind);
+        const auto whole = find_backend("cpu").load(sample.whole, {});
+        for (unsigned seed = 0; seed < 20; ++seed) {
+            const auto split = scattered(sample.whole, seed);
+            Session expected(*whole, sample.whole), actual(*split, sample.whole);
+            CHECK(actual.step(9, {2, 3, 8}) == expected.step(9, {2, 3, 8}), seed);
+            CHECK(actual.step(5, {}) == expected.step(5, {}), seed);
+            CHECK(actual.step(4, {1}, false) == expected.step(4, {1}, false), seed);
+            CHECK(actual.save() == expected.save(), seed);
+
+            const auto other = scattered(sample.whole, seed + 100);
+            Session restored(*other, sample.whole);
+            restored.load(actual);
+            CHECK(restored.step(1, {0}) == expected.step(1, {0}), seed);
+        }
+    }
+}
+
+TEST(a_range_of_layers_follows_their_weights) {
+    for (const Sample::Kind kind : all_kinds) {
+        Sample sample(kind);
+        const auto whole = find_backend("cpu").load(sample.whole, {}), split = scattered(sample.whole, 1);
+        for (const LayerRange range : {LayerRange{0, 1}, {2, 5}, {7, n_layers}}) {
+            const Graph part = sample.graph(range);
+            CHECK(Session(*split, part).step(3, {0, 1, 2}) == Session(*whole, part).step(3, {0, 1, 2}), range.begin);
+        }
+    }
+}
+
+TEST(a_split_takes_in_more_weights) {
+    Sample sample(Sample::Kind::experts);
+    const Graph first = sample.graph({0, 3});
+    const auto base = scattered(first, 1), extended = base->extend(sample.whole);
+    const auto whole = find_backend("cpu").load(sample.whole, {});
+    CHECK(Session(*extended, sample.whole).step(4, {3}) == Session(*whole, sample.whole).step(4, {3}));
+}
+
+TEST(a_gpu_gets_all_the_layers_that_fit) {
+    for (const Sample::Kind kind : {Sample::Kind::dense, Sample::Kind::recurrent}) {
+        const Sample sample(kind);
+        for (int count = 1; count <= n_layers; ++count) {
+            const size_t needed = needs_of(sample, {.n_gpu_layers = count});
+            CHECK(layers_of(plan_for(sample, {needed})) == std::vector({n_layers - count, count}), count);
+            CHECK(plan_for(sample, {needed}).output == 1, count);
+            const Plan tight = plan_for(sample, {needed - 1});
+            CHECK(tight.n_gpu_layers() == count - 1 || (count == 1 && tight.output == host), count);
+        }
+        CHECK(std::ranges::count(plan_for(sample, {plenty}).sites, host) == 0);
+        CHECK(std::ranges::count(plan_for(sample, {1000}).sites, 1) == 0);
+    }
+}
+
+TEST(experts_give_way_before_layers) {
+    const Sample sample(Sample::Kind::experts);
+    for (int count = 0; count <= n_layers; ++count) {
+        const Plan plan = plan_for(sample, {needs_of(sample, {.n_host_expert_layers = count})});
+        CHECK(plan.n_gpu_layers() == n_layers && plan.n_host_expert_layers == count, count);
+    }
+    const Plan tight = plan_for(sample, {needs_of(sample, {.n_host_expert_layers = Wishes::all}) - 1});
+    CHECK(tight.n_gpu_layers() == n_layers - 1 && tight.n_host_expert_layers == n_layers - 1);
+}
+
+TEST(several_gpus_share_only_what_one_cannot_hold) {
+    const Sample sample(Sample::Kind::dense);
+    const size_t all = needs_of(sample);
+    CHECK(layers_of(plan_for(sample, {all, plenty})) == std::vector({0, 8, 0}));
+    CHECK(layers_of(plan_for(sample, {all, all}, {.main_gpu = 1})) == std::vector({0, 0, 8}));
+    CHECK(layers_of(plan_for(sample, {all - 1, all - 1})) == std::vector({0, 4, 4}));
+    CHECK(layers_of(plan_for(sample, {plenty, plenty, plenty}, {.shares = {3, 0, 1}})) == std::vector({0, 6, 0, 2}));
+    CHECK(layers_of(plan_for(sample, {plenty, plenty}, {.n_gpu_layers = 4, .shares = {1, 1}})) ==
+          std::vector({4, 2, 2}));
+
+    const std::vector room{needs_of(sample, {.n_gpu_layers = 2}), needs_of(sample, {.n_gpu_layers = 3})};
+    const Plan both = plan_for(sample, room);
+    CHECK(both.parts[host].n_layers > 0 && both.parts[1].n_layers > 0 && both.parts[2].n_layers > 0);
+    CHECK(needs_of(both.parts[1]) <= room[0] && needs_of(both.parts[2]) <= room[1]);
+}
+
+TEST(the_longest_context_fills_the_room_that_is_left) {
+    const Sample sample(Sample::Kind::dense);
+    const Plan plan = plan_for(sample, {plenty});
+    const std::array room{needs_of(plan.parts[1], {.n_ctx = 384})};
+    CHECK(longest_context(plan, room, {.n_ctx = 4096}) == 384);
+    CHECK(longest_context(plan, room, {.n_ctx = 300}) == 300);
+    CHECK(longest_context(plan, room, {.n_ctx = 4096, .key_type = Type::q4_0, .value_type = Type::q4_0}) > 512);
+}
+
+TEST(what_no_gpu_can_run_stays_on_the_host_with_its_cache) {
+    const Sample sample(Sample::Kind::dense, 2048);
+    const Plan plan = plan_for(sample, {plenty});
+    CHECK(plan.n_gpu_layers() == n_layers && plan.parts[1].memory.caches.empty());
+    CHECK(plan.obstacles.size() == 1 && plan.obstacles.begin()->second == n_layers);
+}
+
+TEST(the_best_gpus_are_chosen_once_each) {
+    using enum gpu::DeviceInfo::Kind;
+    const gpu::DeviceInfo card{"card", discrete, 1, {1}}, other{"other", discrete, 1, {2}}, nameless{"", discrete, 1};
+    const gpu::DeviceInfo chip{"chip", integrated, 1, {3}}, rasterizer{"rasterizer", software, 1};
+    CHECK(best_of({rasterizer}) == "");
+    CHECK(best_of({rasterizer, chip, chip}) == "vulkan:1");
+    CHECK(best_of({chip, card, other}) == "vulkan:1,vulkan:2");
+    CHECK(best_of({other, card}, {card}) == "cuda:0,vulkan:0");
+    CHECK(best_of({nameless}, {nameless}) == "cuda:0,vulkan:0");
+
+    const gpu::DeviceInfo withheld{"NVIDIA H100", discrete, 1, {4}};
+    const bool was_set = std::getenv("CUDA_VISIBLE_DEVICES");
+    setenv("CUDA_VISIBLE_DEVICES", "0", false);
+    const std::string chosen = best_of({withheld, other}, {card});
+    if (!was_set) unsetenv("CUDA_VISIBLE_DEVICES");
+    CHECK(chosen == "cuda:0,vulkan:1", chosen);
+}
