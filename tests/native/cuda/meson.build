@@ -10,6 +10,7 @@ stand_in = shared_library(
 cuda_tests = executable(
   'cuda-tests',
   'main.cpp',
+  'model_test.cpp',
   'plug_in_test.cpp',
   cpp_args: [
     '-DLLAMA_VERSION="@0@"'.format(meson.project_version()),
@@ -17,6 +18,6 @@ cuda_tests = executable(
   ],
   include_directories: core_includes,
   link_with: stand_in,
-  dependencies: [cuda_dependency, dependency('dl'), threads],
+  dependencies: [cuda_dependency, dependency('dl'), engine_dependency, threads],
 )
 test('cuda on a stand-in driver', cuda_tests, depends: plugin_modules, timeout: 300)
