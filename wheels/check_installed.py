@@ -1,5 +1,6 @@
-"""Checks an installed wheel. Usage: python check_installed.py WHEEL MODEL, in a scratch folder."""
+"""Checks an installed wheel. Usage: python check_installed.py WHEEL MODEL [PLUG_IN...], in a scratch folder."""
 
+import ctypes
 import importlib
 import importlib.metadata
 import pkgutil
@@ -59,10 +60,23 @@ def check_exports():
     assert "python" not in output("readelf", "--dynamic", library).partition("(SONAME)")[0]
 
 
+def check_plug_ins(names):
+    """Each must load on a machine that has no driver."""
+    for name in names:
+        module = Path(llama.__file__).parent / "_native" / f"libllama-engine-{name}.so"
+        assert output("nm", "--dynamic", "--defined-only", "--just-symbols", module).split() == ["llama_gpu_driver"]
+        needed = [line for line in output("readelf", "--dynamic", module).splitlines() if "(NEEDED)" in line]
+        assert not [line for line in needed if "cuda" in line or "vulkan" in line], needed
+        find_driver = ctypes.CDLL(str(module)).llama_gpu_driver
+        find_driver.restype = ctypes.c_void_p
+        assert find_driver(llama.__version__.encode()), name
+
+
 if __name__ == "__main__":
     check_contents(Path(sys.argv[1]))
     check_python(sys.argv[2])
     check_c()
     if sys.platform == "linux":
         check_exports()
+        check_plug_ins(sys.argv[3:])
     print("The wheel is sound.")

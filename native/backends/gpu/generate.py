@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compiles the shared kernels to SPIR-V, CUDA and Metal, each as one source file for a plug-in.
 
-    generate.py FOLDER                                    all targets, all of kernels/
+    generate.py                                           all of kernels/ into generated/, for a build without Slang
     generate.py FOLDER --target spirv kernels/copy.slang  one target, one file
 
 It needs the slangpy package, for the Slang compiler inside it.
@@ -17,8 +17,10 @@ from pathlib import Path
 
 from amend_spirv import amended
 
-KERNELS = Path(__file__).parent / "kernels"
-SLANGPY_VERSION = "0.43.1"  # Its output is edited below, so no other will do.
+HERE = Path(__file__).parent
+KERNELS = HERE / "kernels"
+# Its output is edited below, so no other version will do.
+SLANGPY = (HERE / "requirements.txt").read_text(encoding="utf-8").strip()
 NOTICE = "// Written by native/backends/gpu/generate.py.\n"
 
 
@@ -29,10 +31,10 @@ class GenerationError(Exception):
 def find_compiler() -> Path:
     # Importing the package would load a whole graphics library.
     for package in importlib.metadata.distributions(name="slangpy"):
-        if package.version == SLANGPY_VERSION:
+        if f"slangpy=={package.version}" == SLANGPY:
             for library in Path(str(package.locate_file("slangpy"))).glob("libslang-compiler*"):
                 return library
-    raise GenerationError(f"The GPU kernels need the Slang compiler: pip install slangpy=={SLANGPY_VERSION}")
+    raise GenerationError(f"The GPU kernels need the Slang compiler: pip install {SLANGPY}")
 
 
 class Slang:
@@ -153,7 +155,7 @@ def generate(folder: Path, targets: list[str], sources: list[Path]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, help="where to write")
+    parser.add_argument("folder", type=Path, nargs="?", default=HERE / "generated", help="where to write")
     parser.add_argument("sources", type=Path, nargs="*", default=sorted(KERNELS.glob("*.slang")))
     parser.add_argument("--target", choices=TARGETS, action="append")
     parser.add_argument("--depfile", type=Path, help="also write what the output depends on, as a rule for make")
@@ -169,7 +171,7 @@ def main() -> None:
         sys.exit(str(error))
     if options.depfile:
         # The folder itself changes when a file is added.
-        paths = [options.folder / TARGETS[targets[0]][0], KERNELS, *KERNELS.iterdir(), *KERNELS.parent.glob("*.py")]
+        paths = [options.folder / TARGETS[targets[0]][0], KERNELS, *KERNELS.iterdir(), *HERE.glob("*.py")]
         output, *inputs = (str(path).replace(" ", r"\ ") for path in paths)
         options.depfile.write_text(f"{output}: {' '.join(inputs)}\n", encoding="utf-8")
 

@@ -1,9 +1,14 @@
 # Slang compiles the kernels where it is installed. A source distribution carries its output, and needs no Slang.
 generator_python = import('python').find_installation(required: false)
 generator = files('../generate.py')
-has_slang = generator_python.found() and run_command(generator_python, generator, '.', '--probe', check: false).returncode() == 0
+has_slang = generator_python.found() and run_command(generator_python, generator, '--probe', check: false).returncode() == 0
 has_kernels = has_slang or fs.is_dir('../generated')
-lacks_kernels = 'the GPU kernels need the slangpy package, at the version that native/backends/gpu/generate.py names'
+lacks_kernels = 'the GPU kernels need Slang: pip install -r native/backends/gpu/requirements.txt'
+
+if generator_python.found()
+  in_dist = '"$MESON_PROJECT_DIST_ROOT"/native/backends/gpu/generate.py'
+  meson.add_dist_script('sh', '-c', '"$0" -B ' + in_dist, generator_python.full_path())
+endif
 
 generated = {}
 foreach target, name : {'cuda': 'shared_kernels.cu', 'metal': 'metal_kernels.cpp', 'spirv': 'spirv_kernels.cpp'}

@@ -7,6 +7,8 @@
 // - Memory is reached by casting an address: ((float*)args.rows)[i]. Structs there and in `args` are laid out as in C,
 //   and hold no vectors.
 // - A vector in memory has two or four elements and is aligned to its whole size.
+// - An index reaches less than 2 GiB from its address, since a driver may scale it in 32 bits.
+// - The `groupshared` arrays of a file take at most 32 KiB in all: on Metal each of its kernels declares them all.
 // - Every thread of a group reaches each barrier. GroupMemoryBarrierWithGroupSync orders `groupshared` memory alone.
 // - A kernel's name is a C symbol on CUDA, so it cannot be that of a math function, such as `norm`.
 #pragma once
