@@ -13,6 +13,7 @@ from pathlib import Path
 import llama
 
 COMMAND = Path(sys.executable).with_name("llama")
+NOT_TO_IMPORT = ("llama.__main__", "llama._native.libllama-engine-")  # The GPU plug-ins pass for modules.
 NEED_EXTRAS = ("llama._local_ray", "llama.mcp.", "llama.ray_data", "llama.server.")
 PROGRAM = "#include <llama.h>\n#include <stdio.h>\nint main(void) { return puts(llama_version()) < 0; }\n"
 
@@ -34,7 +35,7 @@ def check_python(model):
     assert Path(llama.__file__).is_relative_to(sys.prefix), llama.__file__
     assert llama.__version__ == importlib.metadata.version("llama-engine")
     for module in pkgutil.walk_packages(llama.__path__, "llama."):
-        if module.name != "llama.__main__" and not module.name.startswith(NEED_EXTRAS):
+        if not module.name.startswith(NOT_TO_IMPORT + NEED_EXTRAS):
             importlib.import_module(module.name)
     reply = output(COMMAND, "cli", "-m", model, "-p", "Hi", "-n", "4", "--temp", "0")
     assert reply.endswith("\n"), reply
