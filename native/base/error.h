@@ -25,7 +25,8 @@ enum class Status {
 };
 
 // The one exception that the core throws. Its message is for users: one line that names the cause.
-class Error : public std::runtime_error {
+// Were it hidden, macOS would not take one that a plug-in throws for the same type.
+class [[gnu::visibility("default")]] Error : public std::runtime_error {
 public:
     Error(Status status, const std::string& message) : std::runtime_error(message), status_(status) {}
     Status status() const { return status_; }
