@@ -52,5 +52,3 @@ jobs:
           MTL_DEBUG_LAYER: "1"
       - name: Every op
         run: meson test -C build --print-errorlogs --timeout-multiplier 3 native
-        env:
-          LLAMA_BACKEND_PATH: ${{ github.workspace }}/build
