@@ -183,7 +183,7 @@ private:
         }
         plan.n_host_expert_layers = static_cast<int>(std::ranges::count(has_host_experts, true));
         plan.sites = choose_sites(graph_, allowed);
-        measure(plan);
+        if (!room_.empty()) measure(plan);
         return plan;
     }
 

@@ -46,12 +46,11 @@ std::vector<Site> choose_sites(const Graph& graph, std::span<const SiteSet> allo
     }
 
     // The site of the next op that has no choice, or after the last, that one's.
-    std::vector<Site> ahead(n_ops, host);
-    for (size_t i = 0, begin = 0; i < n_ops; ++i) {
-        if (open[leaders[i]].count() != 1) continue;
-        std::fill(ahead.begin() + begin, ahead.end(), first_of(open[leaders[i]]));
-        begin = i + 1;
+    std::vector<Site> ahead;
+    for (size_t i = 0; i < n_ops; ++i) {
+        if (open[leaders[i]].count() == 1) ahead.resize(i + 1, first_of(open[leaders[i]]));
     }
+    ahead.resize(n_ops, ahead.empty() ? host : Site{ahead.back()});
 
     std::vector<Site> sites(n_ops, everywhere);
     Site latest = n_ops > 0 ? ahead.front() : host;
