@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llama.server.replicas import routing
-from llama.server.replicas.cluster import threads_that_fit
+from llama.server.replicas.cluster import gpus_for_each, threads_that_fit
 from llama.server.replicas.routing import Clues, Router
 
 SYSTEM = "Be helpful. " * 200
@@ -110,3 +110,10 @@ def test_replicas_get_the_most_threads_that_fit(cpus, n_replicas, threads, caplo
     assert not caplog.text
     assert threads_that_fit(cpus, n_replicas, threads + 1) == threads + 1
     assert "no room" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("gpus", "n_replicas", "each"), [([0], 2, 0), ([8], 2, 4), ([2, 1], 3, 1), ([4, 0], 3, 1), ([1, 1], 3, 0.5)]
+)
+def test_replicas_share_the_gpus(gpus, n_replicas, each):
+    assert gpus_for_each(gpus, n_replicas) == each

@@ -1,0 +1,110 @@
+"""Where a model goes, and what happens when there is no room."""
+
+import pytest
+
+import llama
+from families.tasks import assert_same_bits, some_tokens
+from memory.kinds import error_of
+from support.tiny_models import write_tiny_model
+
+SMALL = {"n_ctx": 64, "n_ubatch": 16}
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("placed") / "dense.gguf", n_layer=4, n_ctx_train=1 << 16)
+
+
+@pytest.fixture(scope="module")
+def sparse(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("placed") / "sparse.gguf", "granitemoe", n_layer=4)
+
+
+def logits_of(model):
+    with llama.Context(model, n_threads=1, **SMALL) as context:
+        return context.decode(some_tokens(20))
+
+
+def least_budget(path, gpu, **options):
+    """To within 64 KiB, for the model to lie as it does with no budget."""
+    wanted, low, high = llama.Model(path, device=gpu, room_for=SMALL, **options).placement, 0, 1 << 28
+    while high - low > 1 << 16:
+        middle = (low + high) // 2
+        try:
+            fits = llama.Model(path, device=gpu, room_for=SMALL, vram_budget=middle, **options).placement == wanted
+        except llama.BackendError:
+            fits = False
+        low, high = (low, middle) if fits else (middle, high)
+    return high
+
+
+def test_the_line_says_where_the_layers_went(gpu, dense):
+    assert llama.Model(dense, device=gpu).placement.startswith(f"4 layers on {gpu}")
+    split = llama.Model(dense, device=gpu, n_gpu_layers=3)
+    assert split.n_gpu_layers == 3
+    assert split.placement.startswith("1 layer on cpu")
+    assert f"3 layers and the output on {gpu}" in split.placement
+
+
+def test_no_layers_on_the_gpu_is_the_cpu(gpu, dense):
+    model = llama.Model(dense, device=gpu, n_gpu_layers=0)
+    assert model.n_gpu_layers == 0
+    assert_same_bits(logits_of(model), logits_of(llama.Model(dense)))
+
+
+def test_a_budget_is_enough_for_what_was_planned_within_it(gpu, dense, caplog):
+    budget = least_budget(dense, gpu, n_gpu_layers=2)
+    caplog.clear()
+    model = llama.Model(dense, device=gpu, room_for=SMALL, vram_budget=budget)
+    assert model.n_gpu_layers == 2
+    assert not caplog.records
+    with llama.Context(model, n_threads=1, n_ubatch=16) as context:
+        assert SMALL["n_ctx"] <= context.n_ctx < 1024
+        context.decode(some_tokens(context.n_ctx))
+
+    assert llama.Model(dense, device=gpu, room_for=SMALL, vram_budget=budget, n_gpu_layers=99).n_gpu_layers == 2
+    assert "only 2 of 4 layers fit" in caplog.text
+
+
+def test_a_longer_context_takes_the_place_of_layers(gpu, dense):
+    budget = least_budget(dense, gpu)
+    assert 0 < llama.Model(dense, device=gpu, room_for=SMALL | {"n_ctx": 1024}, vram_budget=budget).n_gpu_layers < 4
+
+
+@pytest.mark.parametrize("n_gpu_layers", [2, 4])
+def test_running_out_is_an_error_that_leaves_the_context_as_it_was(gpu, dense, n_gpu_layers):
+    options = {"device": gpu, "n_gpu_layers": n_gpu_layers, "room_for": SMALL}
+    model = llama.Model(dense, **options, vram_budget=least_budget(dense, gpu, n_gpu_layers=n_gpu_layers))
+    with llama.Context(model, 1 << 16, 1, n_ubatch=16, n_seq_max=1024) as context:
+        context.decode(some_tokens(19))
+        with pytest.raises(llama.BackendError, match=r"KV cache.*budget"):
+            context.decode_batch({seq: [1] for seq in range(1, 1024)})
+        assert context.tokens(1) == []
+        assert error_of(context.decode(some_tokens(20)[-1:]), logits_of(llama.Model(dense))) < 5e-3
+
+
+def test_a_named_gpu_that_can_hold_nothing_is_an_error(gpu, dense):
+    with pytest.raises(llama.BackendError, match="not one layer fits"):
+        llama.Model(dense, device=gpu, vram_budget="10K")
+
+
+def test_experts_leave_the_gpu_before_layers_do(gpu, sparse):
+    model = llama.Model(sparse, device=gpu, room_for=SMALL, vram_budget=least_budget(sparse, gpu, cpu_moe=3))
+    assert model.n_gpu_layers == 4
+    assert model.placement.endswith("the experts of 3 layers on cpu")
+    assert error_of(logits_of(model), logits_of(llama.Model(sparse))) < 5e-3
+    assert llama.Model(sparse, device=gpu, cpu_moe=True).placement.endswith("the experts of 4 layers on cpu")
+
+
+def test_an_op_that_no_gpu_can_run_falls_back_and_is_named(gpu, tmp_path):
+    path = write_tiny_model(tmp_path / "wide.gguf", n_embd=64, n_head=1, n_head_kv=1, head_size=2048)
+    model = llama.Model(path, device=gpu, room_for=SMALL)
+    assert "2 ops on cpu (a GPU cannot run attention with keys of more than" in model.placement
+    assert error_of(logits_of(model), logits_of(llama.Model(path))) < 5e-3
+
+
+def test_the_options_for_several_gpus_serve_for_one(gpu, dense):
+    for options in {"split_mode": "none"}, {"split_mode": "row"}, {"tensor_split": [3, 1]}:
+        assert llama.Model(dense, device=gpu, **options).n_gpu_layers == 4
+    with pytest.raises(ValueError, match="main_gpu must be below 1"):
+        llama.Model(dense, device=gpu, main_gpu=1)
