@@ -35,10 +35,10 @@ class Context(Owner[ContextHandle]):
         n_ctx: The tokens it can hold, over all sequences. Memory is taken as it fills. None: the model's own length,
             or as much as its GPUs have room for.
         n_threads: None: the cores that the process may use.
-        n_ubatch: The most tokens to compute at once. It changes speed and memory, never results.
+        n_ubatch: The most tokens to compute at once. It changes speed and memory, and on the CPU never results.
         n_seq_max: Sequences are numbered from 0 to one less than this.
         speculation: Where generation gets guesses at the tokens ahead: "lookup", "head", a smaller `Model`, or a
-            `Speculation`. It changes speed, never results.
+            `Speculation`. It changes speed, and on the CPU never results.
         type_k, type_v: How keys and values are kept: "f16", or the smaller and less exact "q8_0" or "q4_0".
         swa_full: Keep what slides out of a model's window. It takes more memory, and stepping back computes nothing.
         n_checkpoints: The most checkpoints that each sequence of a recurrent or windowed model keeps, up to 1024.

@@ -178,7 +178,7 @@ class Model(Owner[ModelHandle]):
         n_threads: int | None = None,
         n_ubatch: int | None = None,
     ) -> NDArray[np.float32]:
-        """A vector for each text, float32[len(texts), n_embd]. It is the same bits alone or among others.
+        """A vector for each text, float32[len(texts), n_embd]. On the CPU, other texts change no bit of it.
 
         Args:
             texts: The names of control tokens in them stay text.
