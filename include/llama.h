@@ -220,7 +220,9 @@ struct llama_model_params {
     uint64_t vram_budget;      /* The most bytes on each GPU, for the model and all its contexts. 0: no limit. */
     /* The context that the GPUs keep room for. NULL: the default one. An n_ctx of 0 counts as up to 8,192. */
     const struct llama_context_params *room_for;
-    int32_t n_cpu_moe; /* The experts of so many layers, from the first, stay on the CPU. Negative: of all. */
+    int32_t n_cpu_moe;        /* The experts of so many layers, from the first, stay on the CPU. Negative: of all. */
+    bool room_for_all_logits; /* Keep room for the logits of a whole micro-batch, too, */
+    bool room_for_nextn;      /* or for the multi-token head. */
     uint64_t reserved[22];
 };
 

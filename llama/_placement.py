@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from llama._arguments import integer, real
+from llama._arguments import flag, integer, real
 from llama._native.library import max_devices, max_sequences
 from llama._settings import DEFAULT_CHECKPOINTS, choice, memory_settings
 from llama.tools.sizes import parse_size
@@ -12,7 +12,7 @@ SplitMode = Literal["none", "layer", "row", "tensor"]
 
 _SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
 _USUAL_MEMORY = {"type_k": "f16", "type_v": "f16", "swa_full": False, "n_checkpoints": DEFAULT_CHECKPOINTS}
-_SIZES = {"n_ctx", "n_ubatch", "n_seq_max"}
+_ROOM_KEYS = "n_ctx", "n_ubatch", "n_seq_max", *_USUAL_MEMORY, "speculation", "all_logits"
 
 
 def placement_settings(
@@ -39,7 +39,7 @@ def placement_settings(
 
 def sizes_among(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a context's keywords that `room_for` takes."""
-    return {name: value for name, value in options.items() if name in _SIZES or name in _USUAL_MEMORY}
+    return {name: value for name, value in options.items() if name in _ROOM_KEYS}
 
 
 def shares(tensor_split: Iterable[float]) -> list[float]:
@@ -71,10 +71,15 @@ def _device_name(device: object) -> bytes | None:
 def _context_fields(room_for: object) -> dict[str, float]:
     given: Mapping[str, Any] = room_for if isinstance(room_for, Mapping) else {"n_ctx": room_for}
     if unknown := given.keys() - sizes_among(given).keys():
-        raise TypeError(f"room_for takes {', '.join([*sorted(_SIZES), *_USUAL_MEMORY])}, not {unknown.pop()!r}")
+        raise TypeError(f"room_for takes {', '.join(_ROOM_KEYS)}, not {unknown.pop()!r}")
     memory: dict[str, Any] = {name: given.get(name, usual) for name, usual in _USUAL_MEMORY.items()}
     fields = memory_settings(**memory)
     for name in "n_ctx", "n_ubatch":
         if given.get(name) is not None:
             fields[name] = integer(f"room_for's {name}", given[name], 1)
-    return fields | {"n_seq_max": integer("room_for's n_seq_max", given.get("n_seq_max", 1), 1, max_sequences())}
+    speculation = given.get("speculation")
+    return fields | {
+        "n_seq_max": integer("room_for's n_seq_max", given.get("n_seq_max", 1), 1, max_sequences()),
+        "all_logits": flag("room_for's all_logits", given.get("all_logits", False)),
+        "nextn": getattr(speculation, "source", speculation) == "head",
+    }

@@ -31,7 +31,8 @@ class Model(Owner[ModelHandle]):
         device: "cpu", "reference" for the scalar oracle, or GPUs such as "vulkan" or "cuda:0,cuda:1". An absent one is
             an error. None: as the environment's LLAMA_DEVICE says, or else the fastest.
         room_for: The context that the GPUs keep room for: its n_ctx, or a dict of `Context`'s n_ctx, n_ubatch,
-            n_seq_max, type_k, type_v, swa_full and n_checkpoints. None: up to 8,192 tokens.
+            n_seq_max, type_k, type_v, swa_full, n_checkpoints and speculation, and `decode`'s all_logits.
+            None: up to 8,192 tokens.
         vram_budget: The most that the model and its contexts may take of each GPU: bytes, or a size such as "6G".
         cpu_moe: Keep the experts on the CPU: all of them, or those of the first so many layers.
         split_mode: "layer" gives each GPU whole layers, as do "row" and "tensor". "none" uses only `main_gpu`.

@@ -158,6 +158,8 @@ cdef extern from "llama.h" nogil:
         uint64_t vram_budget
         const llama_context_params *room_for
         int32_t n_cpu_moe
+        bool room_for_all_logits
+        bool room_for_nextn
 
     llama_model_params llama_model_default_params()
     llama_model *llama_model_load_from_file(const char *path_model, llama_model_params params)

@@ -59,6 +59,8 @@ cdef class ModelHandle:
         params.vram_budget = vram_budget
         params.n_cpu_moe = n_cpu_moe
         params.room_for = &context
+        params.room_for_all_logits = room_for["all_logits"]
+        params.room_for_nextn = room_for["nextn"]
         params.vocab_only = vocab_only
         params.use_extra_bufts = repack
         params.use_mmap = use_mmap

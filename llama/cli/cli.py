@@ -129,7 +129,7 @@ def cli(
 
     # The draft comes first, since the model fills whatever a GPU has left.
     guessing = speculation.build(lambda draft: load_model(draft, loading, **memory))
-    model = load_model(source, loading, **memory)
+    model = load_model(source, loading, speculation=guessing, **memory)
     _require_decoder(model)
     if not raw and not model.chat_template and "chat_template" not in chat:
         _do_without_template(model, system, chat, mcp)

@@ -50,7 +50,8 @@ def imatrix(
     texts = [(file, read_corpus(file)) for file in files]
     if source is not None:
         refuse_imatrix_as_model(source)
-    model = None if source is None else load_model(str(resolve_unquantized(source)), loading, n_ctx=n_ctx)
+    sizes = {"n_ctx": n_ctx, "all_logits": True}
+    model = None if source is None else load_model(str(resolve_unquantized(source)), loading, **sizes)
     measuring.refuse_to_overwrite(output, [], [model.path] if model else [])
 
     total = None

@@ -53,7 +53,7 @@ def perplexity(
             n_ctx=n_ctx,
             n_chunks=n_chunks,
             n_threads=threads or None,
-            load=lambda path: load_model(str(path), loading, n_ctx=n_ctx),
+            load=lambda path: load_model(str(path), loading, n_ctx=n_ctx, all_logits=True),
             progress=progress,
         )
     if as_json:

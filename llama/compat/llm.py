@@ -107,7 +107,7 @@ class Llama(Evaluator):
             model_path,
             n_gpu_layers=n_gpu_layers,
             device=device,
-            room_for=sizes_among(options | self._sizes),
+            room_for=sizes_among(options | self._sizes | {"all_logits": bool(logits_all)}),
             split_mode=chosen("split_mode", split_mode, keywords.SPLIT_MODES),
             main_gpu=main_gpu,
             tensor_split=tensor_split,

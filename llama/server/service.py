@@ -44,7 +44,7 @@ class Service:
         self.settings = settings
         self.name = settings.name
         self._speculation = _speculation(settings)  # A draft comes first, since the model fills what a GPU has left.
-        self.model = model or _load(settings.source, settings)
+        self.model = model or _load(settings.source, settings, self._speculation)
         self.created = int(time.time())
         self.metrics = Metrics()
         self.replies: dict[Reply, AsyncEngine] = {}
@@ -228,8 +228,8 @@ class Service:
         )
 
 
-def _load(source: str, settings: Settings) -> Model:
-    context = sizes_among(settings.engine) | {"n_seq_max": settings.n_parallel}
+def _load(source: str, settings: Settings, speculation: Speculation | None = None) -> Model:
+    context = sizes_among(settings.engine) | {"n_seq_max": settings.n_parallel, "speculation": speculation}
     model = Model(source, **{"room_for": context, **settings.model})
     if model.n_gpu_layers:
         logging.getLogger("llama.server").info("%s", model.placement)

@@ -61,11 +61,13 @@ placement::Request placement_request(const llama_model_params& params) {
         fail(Status::invalid_argument, "split_mode cannot be ", static_cast<int32_t>(id_of(params.split_mode)));
     }
     const auto or_all = [](int32_t count) { return count < 0 ? placement::Wishes::all : count; };
-    const placement::Wishes wishes{
+    placement::Wishes wishes{
         .n_gpu_layers = or_all(params.n_gpu_layers),
         .n_host_expert_layers = or_all(params.n_cpu_moe),
         .context = demand_of(params.room_for ? *params.room_for : llama_context_default_params()),
     };
+    wishes.context.all_logits = params.room_for_all_logits;
+    wishes.context.drafts = params.room_for_nextn;
     if (params.vocab_only) return {find_devices("cpu")};
 
     // llama.cpp's programs ask for the CPU with a main_gpu of -1, too.

@@ -19,7 +19,7 @@ Model::Model(const gguf::File& file, int n_tokens, placement::Request request, c
 
     int& n_ctx = request.wishes.context.n_ctx;
     if (n_ctx == 0) n_ctx = std::min(sizes_.n_ctx_train, placement::Demand::usual_n_ctx);
-    placement_.emplace(whole_, request, options);
+    placement_.emplace(whole_, draft_head_ ? &*draft_head_ : nullptr, request, options);
     if (residence().reads_source()) {
         for (const UsedWeight& used : weights_of(whole_)) {
             if (used.weight->source) needed_sources_.insert(used.weight->source);

@@ -88,6 +88,7 @@ void Context::rewrite_graph(std::span<const ScaledAdapter> adapters, bool for_dr
             with_adapters(for_draft_head ? emitting_all_tokens(graph_) : graph_, adapters));
     }
     auto weights = adapters.empty() ? nullptr : residence_.extend(*graph);
+    executor_.reset();
     executor_ = (weights ? *weights : residence_).compile(graph ? *graph : graph_, *pages_, executor_rows_);
     adapted_weights_ = std::move(weights);
     rewritten_graph_ = std::move(graph);
@@ -166,8 +167,9 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     poll(true);
     model_.check_source();
     const int n_rows = static_cast<int>(positions.size());
-    if (n_rows > executor_rows_) {
-        const int rows = std::min(static_cast<int>(std::bit_ceil(positions.size())), n_ctx_);
+    if (!executor_ || n_rows > executor_rows_) {
+        const int rows = std::clamp(static_cast<int>(std::bit_ceil(positions.size())), n_ubatch_, n_ctx_);
+        executor_.reset();
         executor_ = (adapted_weights_ ? *adapted_weights_ : residence_)
                         .compile(rewritten_graph_ ? *rewritten_graph_ : graph_, *pages_, rows);
         executor_rows_ = rows;

@@ -101,6 +101,7 @@ private:
     std::vector<ScaledAdapter> adapters_;
     std::unique_ptr<const Graph> rewritten_graph_; // for adapters or a draft head, if there are any
     std::unique_ptr<Residence> adapted_weights_;   // null without adapters
+    // A GPU may have no room for two, so it goes before the next is made. If that fails, a later batch tries again.
     std::unique_ptr<Executor> executor_;
     int executor_rows_;
     Memory memory_;

@@ -5,6 +5,7 @@ import pytest
 import llama
 from families.tasks import assert_same_bits, some_tokens
 from memory.kinds import error_of
+from speculation.heads import write_model
 from support.tiny_models import write_tiny_model
 
 SMALL = {"n_ctx": 64, "n_ubatch": 16}
@@ -25,13 +26,13 @@ def logits_of(model):
         return context.decode(some_tokens(20))
 
 
-def least_budget(path, gpu, **options):
-    """To within 64 KiB, for the model to lie as it does with no budget."""
-    wanted, low, high = llama.Model(path, device=gpu, room_for=SMALL, **options).placement, 0, 1 << 28
-    while high - low > 1 << 16:
+def least_budget(path, gpu, room_for=SMALL, **options):
+    """To within 4 KiB, for the model to lie as it does with no budget."""
+    wanted, low, high = llama.Model(path, device=gpu, room_for=room_for, **options).placement, 0, 1 << 28
+    while high - low > 1 << 12:
         middle = (low + high) // 2
         try:
-            fits = llama.Model(path, device=gpu, room_for=SMALL, vram_budget=middle, **options).placement == wanted
+            fits = llama.Model(path, device=gpu, room_for=room_for, vram_budget=middle, **options).placement == wanted
         except llama.BackendError:
             fits = False
         low, high = (low, middle) if fits else (middle, high)
@@ -64,6 +65,20 @@ def test_a_budget_is_enough_for_what_was_planned_within_it(gpu, dense, caplog):
 
     assert llama.Model(dense, device=gpu, room_for=SMALL, vram_budget=budget, n_gpu_layers=99).n_gpu_layers == 2
     assert "only 2 of 4 layers fit" in caplog.text
+
+
+@pytest.mark.parametrize("need", ["all_logits", "speculation"])
+def test_there_is_room_for_all_logits_or_the_head_only_if_asked(need, gpu, tmp_path):
+    def fill(room_for):
+        model = llama.Model(path, device=gpu, room_for=room_for, vram_budget=least_budget(path, gpu, room_for))
+        with llama.Context(model, n_threads=1, **sizes, speculation=extra.get("speculation")) as context:
+            context.decode(some_tokens(sizes["n_ctx"]), all_logits=need == "all_logits")
+
+    path, sizes = write_model("deepseek2-v3", tmp_path / "drafting"), {"n_ctx": 512, "n_ubatch": 512}
+    extra = {"all_logits": True} if need == "all_logits" else {"speculation": "head"}
+    fill(sizes | extra)
+    with pytest.raises(llama.BackendError, match="budget"):
+        fill(sizes)
 
 
 def test_a_longer_context_takes_the_place_of_layers(gpu, dense):

@@ -81,10 +81,10 @@ std::string summary_of(const Plan& plan, std::span<const Backend* const> backend
 
 } // namespace
 
-Placement::Placement(const Graph& graph, const Request& request, const LoadOptions& options)
+Placement::Placement(const Graph& graph, const Graph* draft_head, const Request& request, const LoadOptions& options)
     : context_(request.wishes.context) {
     for (const Gpu* gpu : request.devices.gpus) room_.push_back(room_on(*gpu, options.budget));
-    plan_ = make_plan(graph, room_, request.wishes);
+    plan_ = make_plan(graph, room_, request.wishes, draft_head);
     check_shortfall(plan_, room_, request);
     const std::vector<const Backend*> backends = backends_of(request.devices);
     residence_ = load(graph, plan_.sites, backends, options);

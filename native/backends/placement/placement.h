@@ -17,7 +17,8 @@ struct Request {
 
 class Placement {
 public:
-    Placement(const Graph& graph, const Request& request, const LoadOptions& options);
+    // The draft head, if there is one, is only given room.
+    Placement(const Graph& graph, const Graph* draft_head, const Request& request, const LoadOptions& options);
 
     const Residence& residence() const { return *residence_; }
     int n_gpu_layers() const { return plan_.n_gpu_layers(); }

@@ -70,8 +70,8 @@ struct Layout {
 
 class Planner {
 public:
-    Planner(const Graph& graph, std::span<const size_t> room, const Wishes& wishes)
-        : graph_(graph), room_(room), wishes_(wishes) {
+    Planner(const Graph& graph, std::span<const size_t> room, const Wishes& wishes, const Graph* draft_head)
+        : graph_(graph), room_(room), wishes_(wishes), draft_head_(wishes.context.drafts ? draft_head : nullptr) {
         graph_.memory = with_types(graph.memory, wishes.context);
         find_layers();
         for (const Op& op : graph_.ops) obstacles_.push_back(gpu::obstacle_to(op, graph_.memory));
@@ -191,7 +191,8 @@ private:
     void measure(Plan& plan) const {
         const Demand& context = wishes_.context;
         const int n_rows = graph_.n_encoder_ops > 0 ? context.n_ctx : std::min(context.n_ubatch, context.n_ctx);
-        const int n_outputs = std::min(n_rows, std::max(context.n_sequences, usual_outputs));
+        const int n_outputs =
+            context.all_logits ? n_rows : std::min(n_rows, std::max(context.n_sequences, usual_outputs));
         const int n_sites = static_cast<int>(plan.parts.size());
         const SplitGraph split = split_graph(graph_, plan.sites, SplitLayout(graph_, plan.sites, n_sites));
         for (Site site = host + 1; site < n_sites; ++site) {
@@ -201,11 +202,26 @@ private:
             plan.parts[site].scratch_bytes = gpu::bytes_of_scratch(graph, n_rows, n_outputs);
             plan.parts[site].memory = graph.memory;
         }
+        if (draft_head_ && plan.output != host) add_draft_head(plan.parts[plan.output], split.parts[host], n_rows);
+    }
+
+    // It is loaded later, beside the output, whose weights it shares. Its experts stay on the host if any others do.
+    void add_draft_head(Plan::Part& part, const Graph& on_host, int n_rows) const {
+        const bool leaves_experts = std::ranges::any_of(on_host.ops, runs_experts);
+        const std::vector<UsedWeight> loaded = weights_of(graph_);
+        Graph own = *draft_head_;
+        std::erase_if(own.ops, [&](const Op& op) {
+            return (leaves_experts && runs_experts(op)) ||
+                   std::ranges::count(loaded, anchor_of(op), &UsedWeight::weight) > 0;
+        });
+        part.scratch_bytes += gpu::bytes_of_weights(own) + gpu::bytes_of_scratch(*draft_head_, n_rows, 1);
+        for (const KvShape& cache : own.memory.caches) part.memory.add_cache(cache);
     }
 
     Graph graph_;
     std::span<const size_t> room_;
     const Wishes& wishes_;
+    const Graph* draft_head_;            // null unless it is to run
     std::vector<int> layers_;            // by op
     std::vector<std::string> obstacles_; // by op
     int n_layers_ = 0;
@@ -214,8 +230,8 @@ private:
 
 } // namespace
 
-Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes) {
-    return Planner(graph, room, wishes).plan();
+Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes, const Graph* draft_head) {
+    return Planner(graph, room, wishes, draft_head).plan();
 }
 
 size_t bytes_of_context(MemoryLayout memory, const Demand& context) {

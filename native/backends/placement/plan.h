@@ -22,6 +22,8 @@ struct Demand {
     bool whole_windows = false;
     Type key_type = Type::f16;
     Type value_type = Type::f16;
+    bool all_logits = false; // of a whole micro-batch
+    bool drafts = false;     // with the model's multi-token head
 };
 
 struct Wishes {
@@ -39,7 +41,7 @@ struct Plan {
     struct Part {
         int n_layers = 0;
         size_t weight_bytes = 0;
-        size_t scratch_bytes = 0;
+        size_t scratch_bytes = 0; // with all of a multi-token head but its cache
         MemoryLayout memory = {};
     };
 
@@ -58,7 +60,8 @@ struct Plan {
 };
 
 // `room` has the bytes that each GPU may be given. What does not fit stays on the host: experts first, then layers.
-Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes);
+Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes,
+               const Graph* draft_head = nullptr);
 
 // What a GPU needs for its part of a full context.
 size_t bytes_of_context(MemoryLayout memory, const Demand& context);
