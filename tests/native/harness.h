@@ -8,6 +8,7 @@
 #include <random>
 
 #include "backends/registry.h"
+#include "check.h"
 #include "model/weight_source.h"
 #include "quant/encode/encoder.h"
 
@@ -55,9 +56,9 @@ private:
 };
 
 // Runs one sequence of hidden states through a graph, and returns its result for each.
-inline std::vector<float> run(const Graph& graph, const char* device, const std::vector<float>& vectors, int n_tokens,
+inline std::vector<float> run(const Graph& graph, const Backend& backend, const std::vector<float>& vectors, int n_tokens,
                               LoadOptions options = {}) {
-    const auto residence = find_backend(device).load(graph, options);
+    const auto residence = backend.load(graph, options);
     const auto pages = residence->make_pages(graph.memory);
     std::vector<int32_t> counting(n_tokens);
     std::iota(counting.begin(), counting.end(), 0);
@@ -74,6 +75,18 @@ inline std::vector<float> run(const Graph& graph, const char* device, const std:
     residence->compile(graph, *pages, n_tokens)
         ->run({counting, nullptr, vectors.data(), {&sequence, 1}, counting, result.data(), threads, [] {}});
     return result;
+}
+
+inline std::vector<float> run(const Graph& graph, const char* device, const std::vector<float>& vectors, int n_tokens) {
+    return run(graph, find_backend(device), vectors, n_tokens);
+}
+
+// No element may be further from the reference's than `tolerance` times the largest of those.
+inline void check_close(const std::vector<float>& actual, const std::vector<float>& expected, float tolerance, const std::string& what) {
+    const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
+    for (size_t i = 0; i < expected.size(); ++i) {
+        CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " at ", i, ": ", actual[i], " for ", expected[i], ", more than ", bound, " off");
+    }
 }
 
 } // namespace llama::test

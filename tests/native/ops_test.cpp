@@ -1,11 +1,11 @@
-// Each op of the CPU backend against the reference, on every tier that this machine has, over random shapes.
+// Each op against the reference, on every CPU tier and GPU that this machine has, over random shapes.
 #include <cstdlib>
 #include <utility>
 
-#include "backends/cpu/tiers.h"
 #include "base/arithmetic.h"
 #include "check.h"
 #include "harness.h"
+#include "subjects.h"
 
 using namespace llama;
 using namespace llama::test;
@@ -34,16 +34,12 @@ std::vector<float> exact_inputs(Random& random, int count) {
 void compare(const Graph& graph, const std::vector<float>& vectors, int n_tokens, float tolerance,
              const std::string& what) {
     const std::vector<float> expected = run(graph, "reference", vectors, n_tokens);
-    const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
-    for (const cpu::Kernels* tier : cpu::usable_tiers()) {
-        setenv("LLAMA_CPU_TIER", tier->name, true);
-        const std::vector<float> actual = run(graph, "cpu", vectors, n_tokens);
-        for (size_t i = 0; i < expected.size(); ++i) {
-            CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " on ", tier->name, " at ", i, ": ", actual[i],
-                  " for ", expected[i]);
-        }
-        CHECK(run(graph, "cpu", vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what, " on ",
-              tier->name);
+    const bool multiplies = std::ranges::any_of(graph.ops, [](const Op& op) { return std::holds_alternative<op::MatMul>(op); });
+    for (const Subject& subject : subjects()) {
+        const std::vector<float> actual = run(graph, subject.chosen(), vectors, n_tokens);
+        const float allowed = subject.in_halves && multiplies ? tolerance + 4e-3f : tolerance;
+        check_close(actual, expected, allowed, concat(what, " on ", subject.name));
+        CHECK(run(graph, subject.chosen(), vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what, " on ", subject.name);
     }
     unsetenv("LLAMA_CPU_TIER");
 }
@@ -61,7 +57,7 @@ std::vector<TypeInfo> runnable_types() {
 TEST(products_of_every_type) {
     Random random(1);
     for (const TypeInfo& type : runnable_types()) {
-        for (const int n_tokens : {1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 13, 14, 31}) {
+        for (const int n_tokens : {1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 13, 14, 31, 70}) {
             const int columns = type.block_size * random.between(1, 600 / type.block_size),
                       rows = random.between(1, 80);
             const auto linear = [&] {
@@ -115,6 +111,54 @@ TEST(products_at_the_extremes) {
     }
 }
 
+// Enough rows, columns and tokens for several of a GPU's tiles each way, after a norm that it may fuse.
+TEST(large_products_of_mixed_types) {
+    Random random(13);
+    constexpr std::array types{Type::q4_k, Type::q6_k, Type::q8_0, Type::f16};
+    for (const int n_tokens : {1, 3, 20, 140, 270}) {
+        for (const bool gated : {false, true}) {
+            const int columns = 256 * (n_tokens < 100 ? random.between(9, 20) : 3), rows = 16 * random.between(9, 14);
+            const auto linear = [&](Type type) { return Linear{random.weight(type, columns, rows), random.weight(Type::f32, rows)}; };
+            const auto any_type = [&] { return types[random.between(0, 3)]; };
+            Graph graph;
+            const Value in = input(graph, columns), normed = graph.add_norm({in, random.weight(Type::f32, columns), nullptr, 1e-5f});
+            op::MatMul matmul{normed, {}, gated ? Activation::silu : Activation::none, 0.01f, in.columns(16, rows)};
+            if (gated && n_tokens % 2 == 0) matmul.residual = {};
+            for (int i = 0; i < 4; ++i) {
+                const Type type = any_type();
+                matmul.products.push_back({linear(type), gated ? linear(i == 0 ? any_type() : type) : Linear{}});
+            }
+            op::Arrange all{{{in, 0, 1, 0}}, 1};
+            for (const Value out : graph.add_products(matmul)) all.pieces.push_back({out, 0, rows, 0});
+            graph.result = graph.add_arrangement(all);
+            // The CPU and one-token twins round these inputs to eight bits.
+            compare(graph, reals(random, n_tokens * columns), n_tokens, 2e-2f, concat(n_tokens, gated ? " gated" : ""));
+        }
+    }
+}
+
+TEST(a_gpu_reads_weights_as_they_lie_or_in_parts) {
+    Random random(14);
+    const MappedFile any_file(__FILE__);
+    for (const Gpu* gpu : tested_gpus()) {
+        const Backend &sharing = altered(*gpu, true), &cramped = altered(*gpu, false, 200'000);
+        for (const TypeInfo& type : runnable_types()) {
+            const int columns = 512, rows = 420'000 / type.bytes_of(columns), n_tokens = random.between(0, 1) ? 1 : 13;
+            const Weight* const weight = random.weight(type.type, columns, rows);
+            Graph graph;
+            const Value in = graph.add(op::Lookup{weight, op::Lookup::By::position, 1, input(graph, columns)}, columns);
+            graph.result = graph.add_product({in, {{{weight}}}});
+            const std::vector<float> vectors = reals(random, (rows < 3000 ? n_tokens : 1) * columns);
+            const int n_rows = vectors.size() / columns;
+            const std::vector<float> expected = run(graph, "reference", vectors, n_rows);
+            check_close(run(graph, cramped, vectors, n_rows), expected, 2e-5f, concat(type.name, " in parts"));
+            // Only what comes from a file is shared.
+            const_cast<Weight*>(weight)->source = &any_file;
+            check_close(run(graph, sharing, vectors, n_rows), expected, 2e-5f, concat(type.name, " as it lies"));
+        }
+    }
+}
+
 TEST(norms) {
     Random random(3);
     for (int round = 0; round < 40; ++round) {
@@ -162,7 +206,7 @@ TEST(lookups_arrangements_and_a_matrix_for_each_head) {
 
 TEST(rope_and_attention) {
     Random random(4);
-    for (int round = 0; round < 32; ++round) {
+    for (int round = 0; round < 46; ++round) {
         const auto sometimes = [&] { return round >= 12 && random.between(0, 2) == 0; };
         KvShape shape{random.between(1, 3), 2 * random.between(1, 40), random.between(1, 90)};
         shape.encoded = sometimes();
@@ -172,8 +216,11 @@ TEST(rope_and_attention) {
             shape.key_type = std::array{Type::q8_0, Type::q4_0, Type::f16}[round % 3];
             shape.value_type = round % 2 ? Type::q8_0 : Type::q4_0;
         }
+        // Sizes that a GPU's tensor cores take, and the largest that it can.
+        constexpr std::pair<int, int> sizes[]{{64, 64}, {128, 128}, {256, 256}, {80, 80}, {192, 128}, {32, 32}, {576, 512}};
+        if (round >= 32) shape = {shape.n_heads, sizes[round % 7].first, sizes[round % 7].second, shape.window, shape.encoded};
         const int n_heads = shape.n_heads * random.between(1, 4), n_pairs = random.between(1, shape.key_size / 2);
-        const int n_tokens = round < 7 ? round + 1 : random.between(8, 560);
+        const int n_tokens = round < 7 ? round + 1 : round < 32 ? random.between(8, 560) : random.between(1, round < 39 ? 20 : 150);
 
         Graph graph;
         const int cache = graph.memory.add_cache(shape);
@@ -186,7 +233,7 @@ TEST(rope_and_attention) {
         op::RopeStore store{qkv[0], qkv[1], qkv[2], angles, round % 3 ? RopePairs::adjacent : RopePairs::halves, cache};
         if (sometimes()) store.sharpening = {0.2f, 50};
 
-        op::Attention attention{graph.add(store, qkv[0].width), 0.3f, cache, sometimes() ? 2.0f : 0};
+        op::Attention attention{graph.add(store, qkv[0].width), round < 32 ? 0.3f : 0.1f, cache, sometimes() ? 2.0f : 0};
         if (sometimes()) attention.sinks = random.weight(Type::f32, n_heads);
         if (sometimes()) {
             attention.bias = {random.weight(Type::f32, n_heads, 8),
@@ -223,7 +270,7 @@ TEST(routing) {
 TEST(experts) {
     Random random(5);
     for (int round = 0; round < 12; ++round) {
-        const int width = random.between(2, 50), hidden = random.between(1, 50), n_tokens = random.between(1, 60);
+        const int width = random.between(2, 50), hidden = random.between(1, 50), n_tokens = round < 2 ? 1 : random.between(1, round % 4 ? 60 : 300);
         const int n_experts = random.between(1, 20), n_chosen = random.between(1, n_experts);
         const auto bank = [&](int columns, int rows) {
             return Linear{random.weight(Type::f32, columns, rows, n_experts),

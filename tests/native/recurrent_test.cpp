@@ -1,10 +1,10 @@
-// The ops with a state, against the reference on every tier, and against themselves with the tokens cut into runs.
+// The ops with a state, against the reference on every tier and GPU, and against themselves with the tokens cut into runs.
 #include <cstdlib>
 
-#include "backends/cpu/tiers.h"
 #include "check.h"
 #include "harness.h"
 #include "model/blocks/recurrent.h"
+#include "subjects.h"
 
 using namespace llama;
 using namespace llama::test;
@@ -42,8 +42,8 @@ struct Bench {
     }
 
     // One sequence, in runs of up to `longest` tokens.
-    std::vector<float> run(const char* device, int longest) {
-        const auto residence = find_backend(device).load(graph, {});
+    std::vector<float> run(const Backend& backend, int longest) {
+        const auto residence = backend.load(graph, {});
         const auto pages = residence->make_pages(graph.memory);
         std::vector<int32_t> counting(n_tokens);
         std::iota(counting.begin(), counting.end(), 0);
@@ -54,7 +54,7 @@ struct Bench {
                 pages->add_page(pool);
                 pages->zero_page(pool, i);
             }
-            sequence.pages[pool] = counting;
+            sequence.pages[pool] = std::span(counting).first(n_pages);
         }
 
         ThreadPool threads(2);
@@ -82,17 +82,16 @@ struct Bench {
         tokens.resize(n_tokens);
         std::ranges::generate(tokens, [&] { return random.between(0, 5); });
 
-        const std::vector<float> expected = run("reference", 40);
-        const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
-        for (const cpu::Kernels* tier : cpu::usable_tiers()) {
-            setenv("LLAMA_CPU_TIER", tier->name, true);
-            const std::vector<float> actual = run("cpu", n_tokens);
-            for (size_t i = 0; i < expected.size(); ++i) {
-                CHECK(std::fabs(actual[i] - expected[i]) <= bound, tier->name, " at ", i, ": ", actual[i], " for ",
-                      expected[i]);
+        const std::vector<float> expected = run(find_backend("reference"), 40);
+        for (const Subject& subject : subjects()) {
+            const std::vector<float> actual = run(subject.chosen(), n_tokens);
+            const float allowed = subject.in_halves && !graph.memory.caches.empty() ? tolerance + 2e-3f : tolerance;
+            check_close(actual, expected, allowed, subject.name);
+            for (const int longest : {1, 7, 50}) {
+                const std::vector<float> in_runs = run(subject.chosen(), longest);
+                check_close(in_runs, expected, allowed, concat(subject.name, " in runs of ", longest));
+                CHECK(!subject.tier || in_runs == actual, subject.name, " in runs of ", longest);
             }
-            for (const int longest : {1, 7, 50})
-                CHECK(run("cpu", longest) == actual, tier->name, " in runs of ", longest);
         }
         unsetenv("LLAMA_CPU_TIER");
     }
@@ -173,6 +172,27 @@ TEST(rwkv_7_scans) {
             add_scan(bench.graph, op::Wkv7{heads, bench.columns(width), bench.columns(width), bench.weight(width),
                                            bench.weight(width), bench.weight(width), bonus});
         bench.check(bench.graph.add_elementwise({.in = out, .residual = bonus}));
+    });
+}
+
+TEST(the_largest_scan_over_a_long_run) {
+    repeat(10, 1, [](Bench& bench, Random&) {
+        bench.n_tokens = 270;
+        const ScanHeads heads = bench.heads(1, 1, 256, 40);
+        const ScanSteps time{bench.columns(heads.count), bench.weight(heads.count), bench.rates(heads.count)};
+        bench.check(add_scan(bench.graph, op::DeltaRule{heads, time, bench.columns(heads.count)}));
+    });
+}
+
+// Short runs late in a sequence are where a GPU cuts the slots into parts.
+TEST(attention_a_few_tokens_at_a_time) {
+    repeat(11, 4, [](Bench& bench, Random& random) {
+        const int size = 32 << random.between(0, 2), n_heads = random.between(1, 5);
+        bench.n_tokens = 400;
+        const int cache = bench.graph.memory.add_cache({1, size, size});
+        bench.graph.ops.push_back(op::RopeStore{.keys = bench.columns(size), .new_values = bench.columns(size), .cache = cache});
+        const Weight* const sinks = random.between(0, 1) ? bench.weight(n_heads) : nullptr;
+        bench.check(bench.graph.add(op::Attention{bench.in.columns(8, n_heads * size), 0.05f, cache, 0, sinks}, n_heads * size));
     });
 }
 

@@ -12,8 +12,16 @@ Allocation::~Allocation() {
 Allocation& Allocation::operator=(Allocation&& other) noexcept {
     std::swap(memory_, other.memory_);
     std::swap(size_, other.size_);
+    std::swap(owner_, other.owner_);
     std::swap(charged_to_, other.charged_to_);
     return *this;
+}
+
+// A child either lacks pinned memory, or shares it with its parent.
+std::byte* Allocation::host() const {
+    if (!memory_) return nullptr;
+    if (owner_ != getpid()) fail(Status::backend, "the GPU cannot be used after a fork: start the process with spawn");
+    return memory_->host;
 }
 
 Allocation Heap::allocate(size_t bytes, Place place, const char* purpose) {
@@ -25,6 +33,7 @@ Allocation Heap::allocate(size_t bytes, Place place, const char* purpose) {
             fail(Status::backend, "the device allows ", traits_.max_allocation / mebibyte, " MiB in one piece");
         }
         allocation.size_ = bytes;
+        allocation.owner_ = getpid();
         if (place == Place::device) {
             allocation.charged_to_ = &used_;
             if (const size_t used = used_.fetch_add(bytes); budget_ > 0 && used + bytes > budget_) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <memory>
 #include <string>
@@ -22,13 +24,14 @@ public:
 
     size_t size() const { return size_; }
     Address address() const { return memory_ ? memory_->address : 0; }
-    std::byte* host() const { return memory_ ? memory_->host : nullptr; }
+    std::byte* host() const;
 
 private:
     friend class Heap;
 
     std::unique_ptr<Memory> memory_;
     size_t size_ = 0;
+    pid_t owner_ = 0;
     std::atomic<size_t>* charged_to_ = nullptr;
 };
 

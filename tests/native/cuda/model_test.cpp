@@ -163,5 +163,17 @@ TEST(a_context_goes_on_after_running_out_of_memory) {
     }
 }
 
+TEST(a_model_is_an_error_in_the_child_of_a_fork) {
+    auto model = TinyFile().load();
+    auto context = context_of(model);
+    decode(context, 1, 2);
+    in_child([&] {
+        CHECK(has(error_of([&] { decode(context, 1); }), "after a fork"));
+        context.reset();
+        model.reset();
+    });
+    decode(context, 1);
+}
+
 } // namespace
 } // namespace llama::test

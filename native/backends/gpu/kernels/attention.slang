@@ -161,6 +161,6 @@ KERNEL(merge_parts, AttentionArguments) {
             blend += share * results[part * (size + 2) + i];
             sum += share * part_sums[part];
         }
-        store_blend(args, group.y, group.x, i, blend, top, sum);
+        row_of(args.output, group.y)[group.x * size + i] = blend * blend_factor(args, group.x, top, sum);
     }
 }

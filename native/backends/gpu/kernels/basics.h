@@ -9,7 +9,7 @@
 DEVICE uint4 make_uint4(uint x, uint y, uint z, uint w) { return uint4(x, y, z, w); }
 
 // Weights, which no kernel writes. Each is aligned to its size.
-DEVICE uint4 load_cell(Address at) { return ((uint4*)at)[0]; }
+DEVICE uint4 load_cell(Address cells, uint i) { return ((uint4*)cells)[i]; }
 DEVICE uint load_word(Address at) { return ((uint*)at)[0]; }
 DEVICE uint load_short(Address at) { return load_word(at - (uint(at) & 2)) >> (uint(at) & 2) * 8 & 0xffff; }
 DEVICE uint load_byte(Address at) { return load_word(at - (uint(at) & 3)) >> (uint(at) & 3) * 8 & 0xff; }

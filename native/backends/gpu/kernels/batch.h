@@ -40,17 +40,17 @@ DEVICE float* part_result(AttentionArguments args, uint row, uint head, uint par
     return (float*)(args.parts + Address(index) * (args.cache.values.size + 2) * 4);
 }
 
-// Takes one dimension of a query's blend of all its slots, with their top score and their sum relative to that.
-DEVICE void store_blend(AttentionArguments args, uint row, uint head, uint i, float blend, float top, float sum) {
+// What turns a query's blend of all its slots into its output, given their top score and their sum relative to that.
+DEVICE float blend_factor(AttentionArguments args, uint head, float top, float sum) {
     const float sink = element_or(args.sinks, head, hidden), highest = max(top, sink), kept = exp(top - highest);
     const float total = sum * kept + (args.sinks != 0 ? exp(sink - highest) : 0.0f);
-    row_of(args.output, row)[head * args.cache.values.size + i] = total == 0.0f ? 0.0f : blend * kept / total;
+    return total == 0.0f ? 0.0f : kept / total;
 }
 
-// The same for one part of them.
+// Takes one dimension of a query's blend of one part of its slots.
 DEVICE void store_part(AttentionArguments args, uint row, uint head, uint part, uint i, float blend, float top, float sum) {
     if (args.n_parts == 1) {
-        store_blend(args, row, head, i, blend, top, sum);
+        row_of(args.output, row)[head * args.cache.values.size + i] = blend * blend_factor(args, head, top, sum);
         return;
     }
     float* result = part_result(args, row, head, part);

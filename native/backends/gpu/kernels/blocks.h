@@ -5,6 +5,7 @@
 struct Format {
     uint type;
     bool plain;
+    bool whole; // it is surely not in parts
 };
 
 struct MatrixRow {
@@ -17,7 +18,7 @@ struct Block {
 };
 
 DEVICE Format format_of(uint variant) {
-    const Format format = {variant & 255, (variant & variant_plain) != 0};
+    const Format format = {variant & 255, (variant & variant_plain) != 0, false};
     return format;
 }
 
@@ -26,7 +27,7 @@ DEVICE MatrixRow find_row(Matrix matrix, Format format, uint expert, uint wanted
     const uint row = min(wanted, matrix.rows - 1), height = format.plain ? 1 : strip_rows;
     uint strip = expert * ((matrix.rows + height - 1) / height) + row / height;
     Address start = matrix.data;
-    if (matrix.strips_in_part != 0) {
+    if (!format.whole && matrix.strips_in_part != 0) {
         start = ((Address*)start)[strip / matrix.strips_in_part];
         strip %= matrix.strips_in_part;
     }
@@ -45,8 +46,8 @@ DEVICE Block find_block(MatrixRow row, Format format, uint index) {
         const Block whole = {start, start + shape.head, start + shape.head + body_bytes, row.codebook, true};
         return whole;
     }
-    const Address head = row.extras + index * strip_rows * extra_bytes;
-    const Block split = {head, row.bodies + index * strip_rows * body_bytes, head + shape.head, row.codebook, false};
+    const Address head = row.extras + Address(index) * (strip_rows * extra_bytes);
+    const Block split = {head, row.bodies + Address(index) * (strip_rows * body_bytes), head + shape.head, row.codebook, false};
     return split;
 }
 
@@ -65,7 +66,7 @@ DEVICE uint word(Block block, uint i) {
 }
 
 DEVICE uint4 cell(Block block, uint i) {
-    if (!block.plain) return load_cell(block.body + i * strip_rows * cell_bytes);
+    if (!block.plain) return load_cell(block.body, i * strip_rows);
     return make_uint4(word(block, 4 * i), word(block, 4 * i + 1), word(block, 4 * i + 2), word(block, 4 * i + 3));
 }
 

@@ -46,8 +46,9 @@ DEVICE uint4 five_bits_of(Block block, uint g, uint offset) {
 
 DEVICE Codes with_k_scales(Block block, uint g, uint4 bytes) {
     const uint4 header = cell(block, 0);
-    const uint scales = g < 8 ? header.y & 0x3f3f3f3f : (header.w & 0x0f0f0f0f) | (header.y >> 2 & 0x30303030);
-    const uint minimums = g < 8 ? header.z & 0x3f3f3f3f : (header.w >> 4 & 0x0f0f0f0f) | (header.z >> 2 & 0x30303030);
+    const uint late = g / 8; // Shifting by it, and not branching, lets neighbouring groups share all this.
+    const uint scales = (header.y >> 2 * late & 0x30303030) | ((late != 0 ? header.w : header.y) & 0x0f0f0f0f);
+    const uint minimums = (header.z >> 2 * late & 0x30303030) | ((late != 0 ? header.w >> 4 : header.z) & 0x0f0f0f0f);
     return codes(bytes, 0.0f, from_half(header.x) * float(bits(scales, g / 2 % 4 * 8, 8)),
                  -from_half(header.x >> 16) * float(bits(minimums, g / 2 % 4 * 8, 8)));
 }

@@ -65,11 +65,13 @@ DEVICE void store_result(Product product, Finish finish, uint pair, uint row, fl
     row_of(product.output, token)[column] = residual + finish.scale * factor * activate(finish.activation, result);
 }
 
-// Takes the sums of the i-th row of each of a unit's strips.
-DEVICE void store_unit(Product product, Finish finish, uint pair, uint unit, uint i, float first, float second) {
+// These take the sums of the i-th row of each of a unit's strips. With a gate, side 0 stores the one result.
+DEVICE void store_side(Product product, Finish finish, uint pair, uint unit, uint side, uint i, float first, float second) {
     const bool gated = has_gate_matrix(product);
-    for (uint side = 0; side < (gated ? 1 : 2); ++side) {
-        store_result(product, finish, pair, row_in_unit(product, unit, side, i), side == 0 ? first : second,
-                     gated ? second : 0.0f);
-    }
+    if (gated && side == 1) return;
+    store_result(product, finish, pair, row_in_unit(product, unit, side, i), side == 0 ? first : second, gated ? second : 0.0f);
+}
+
+DEVICE void store_unit(Product product, Finish finish, uint pair, uint unit, uint i, float first, float second) {
+    for (uint side = 0; side < 2; ++side) store_side(product, finish, pair, unit, side, i, first, second);
 }

@@ -3,6 +3,13 @@
 
 #include "arguments.h"
 
+// The commonest come first.
+// clang-format off
+#define FOR_EACH_TYPE(X)                                                                                               \
+    X(Q4_K) X(Q6_K) X(Q8_0) X(Q4_0) X(Q5_K) X(F16) X(BF16) X(F32) X(MXFP4) X(IQ4_XS) X(IQ4_NL) X(Q3_K) X(Q2_K) X(Q5_0) \
+    X(Q5_1) X(Q4_1) X(IQ3_S) X(IQ3_XXS) X(IQ2_S) X(IQ2_XS) X(IQ2_XXS) X(IQ1_S) X(IQ1_M) X(NVFP4) X(TQ1_0) X(TQ2_0) X(Q1_0)
+// clang-format on
+
 namespace llama::gpu {
 
 // A warp takes this many columns of a unit at a time: four lanes share a row of each strip, with 64 columns each.

@@ -13,6 +13,7 @@ constexpr uint most_partial_results = 4096, most_parts = 128;
 
 // The twin for heads up to a size, if there is one.
 std::string_view attention_twin(const op::Attention& op, const Cache& cache) {
+    if (op.queries.first_column % 4 != 0) return {};
     const uint size = std::max(cache.keys.size, cache.values.size);
     if (cache.keys.type != F16 || cache.values.type != F16 || op.bias.table || op.sparsity.chosen) return {};
     if (cache.keys.size % 8 != 0 || cache.values.size % 8 != 0) return {};

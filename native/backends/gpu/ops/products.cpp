@@ -35,6 +35,13 @@ Method choose_method(const op::MatMul& op, const Scripter& s) {
     return n_tokens <= (op.experts ? tune("T_EBATCH", 12) : tune("T_BATCH", 32)) ? Method::twin_batch : Method::twin_tiles;
 }
 
+std::string_view tile_twin(uint type) {
+#define TRY(known) if (type == known) return "multiply_tiles_" #known;
+    FOR_EACH_TYPE(TRY)
+#undef TRY
+    return {};
+}
+
 class ProductWriter {
 public:
     ProductWriter(const op::MatMul& op, Scripter& s) : op_(op), s_(s), method_(choose_method(op, s)) {
@@ -65,9 +72,9 @@ public:
 private:
     static uint variant_of(const Matrix& matrix) { return matrix.type + matrix.plain * variant_plain; }
 
-    // A twin has the code for every type, but keeps its input in one form.
+    // The twins for few tokens have the code for every type, but keep their input in one form.
     bool go_together(const Product& a, const Product& b) const {
-        if (!s_.traits.twins) return variant_of(a.linear.matrix) == variant_of(b.linear.matrix);
+        if (!s_.traits.twins || method_ == Method::twin_tiles) return variant_of(a.linear.matrix) == variant_of(b.linear.matrix);
         return is_float(a.linear.matrix.type) == is_float(b.linear.matrix.type);
     }
 
@@ -147,7 +154,7 @@ private:
         case Method::twin_vector: {
             // Its groups stay, and take turns at the units. They leave room for the next launch to start.
             arguments.variant = tune("T_AHEAD", 2); // TUNE
-            Launch& launch = start("stream_vector", 1, 1);
+            Launch& launch = start(tune("T_REG", 4) == 4 ? "stream_vector" : tune("T_REG", 4) == 3 ? "stream_vector3" : "stream_vector2", 1, 1);
             const uint n_warps = warps_for_chunks(tune("T_WARPS", vector_warps));
             const uint most_groups = divide_up(n_processors * (tune("T_RESIDENT", 16) / n_warps), height);
             launch.groups[0] = divide_up(arguments.n_groups, divide_up(arguments.n_groups, most_groups));
@@ -164,7 +171,8 @@ private:
                 return divide_up(n_groups, n_processors) * (n_warps + 2);
             };
             const uint n_warps = tune("T_TILE", std::ranges::min({tile_warps, 8u, 4u}, {}, cost));
-            Launch& launch = start("multiply_on_tensors", n_warps, tile_tokens);
+            arguments.variant = tune("T_L1", 3); // TUNE
+            Launch& launch = start(tile_twin(products.front().linear.matrix.type), n_warps, tile_tokens);
             launch.threads = 32 * n_warps;
             launch.shared_bytes = tile_shared_bytes;
             break;
@@ -195,7 +203,10 @@ size_t scratch_for(const op::MatMul& op, size_t n_rows) {
     return bytes + 4 * alignment;
 }
 
-void write(const op::MatMul& op, Scripter& s) { ProductWriter(op, s).write(); }
+void write(const op::MatMul& op, Scripter& s) {
+    if (const char* only = std::getenv("T_ONLY"); only && op.products[0].linear.weight->name.find(only) == std::string::npos) return; // TUNE
+    ProductWriter(op, s).write();
+}
 
 void write(const op::Route& op, Scripter& s) {
     const Routing& routing = op.routing;

@@ -1,0 +1,82 @@
+// Brings in the headers that the twins share with the Slang kernels. gpu/kernels/basics.h says the same in Slang.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "backends/gpu/kernels/geometry.h"
+#include "backends/gpu/kernels/twins.h"
+
+#define DEVICE __device__ __forceinline__
+
+namespace llama::gpu {
+
+DEVICE uint4 operator>>(uint4 a, uint n) { return {a.x >> n, a.y >> n, a.z >> n, a.w >> n}; }
+DEVICE uint4 operator<<(uint4 a, uint n) { return {a.x << n, a.y << n, a.z << n, a.w << n}; }
+DEVICE uint4 operator&(uint4 a, uint n) { return {a.x & n, a.y & n, a.z & n, a.w & n}; }
+DEVICE uint4 operator^(uint4 a, uint n) { return {a.x ^ n, a.y ^ n, a.z ^ n, a.w ^ n}; }
+DEVICE uint4 operator*(uint4 a, uint n) { return {a.x * n, a.y * n, a.z * n, a.w * n}; }
+DEVICE uint4 operator|(uint4 a, uint4 b) { return {a.x | b.x, a.y | b.y, a.z | b.z, a.w | b.w}; }
+DEVICE uint4 operator^(uint4 a, uint4 b) { return {a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w}; }
+DEVICE uint4 operator+(uint4 a, uint4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+
+// For weights alone: the compiler may move these loads above await_last_launch.
+DEVICE uint4 load_cell(Address cells, uint i) { return __ldg(reinterpret_cast<const uint4*>(cells) + static_cast<int>(i)); }
+DEVICE uint load_word(Address at) { return __ldg(reinterpret_cast<const uint*>(at)); }
+DEVICE uint load_short(Address at) { return __ldg(reinterpret_cast<const uint16_t*>(at)); }
+DEVICE uint load_byte(Address at) { return __ldg(reinterpret_cast<const uint8_t*>(at)); }
+
+DEVICE float from_half(uint bits) { return __half2float(__ushort_as_half(static_cast<uint16_t>(bits))); }
+DEVICE float from_bits(uint bits) { return __uint_as_float(bits); }
+DEVICE uint count_bits(uint bits) { return __popc(bits); }
+
+DEVICE uint look_up(uint indices, uint4 table) {
+    const uint nibbles = __byte_perm(indices | indices >> 4, 0, 0x0020);
+    const uint low = __byte_perm(table.x, table.y, nibbles), high = __byte_perm(table.z, table.w, nibbles);
+    return __byte_perm(low, high, 0x3210 | (nibbles >> 1 & 0x4444));
+}
+
+// clang-format off
+#include "backends/gpu/kernels/formats.h"
+#include "backends/gpu/kernels/values.h"
+#include "backends/gpu/kernels/pairs.h"
+#include "backends/gpu/kernels/batch.h"
+// clang-format on
+
+// From Hopper on, a launch starts while the last one runs, and may read weights until it has to wait for that.
+DEVICE void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void await_last_launch() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Into the second-level cache, in the background. Both are multiples of 16.
+DEVICE void prefetch([[maybe_unused]] Address start, [[maybe_unused]] uint bytes) {
+#if __CUDA_ARCH__ >= 900
+    if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
+DEVICE uint lane() { return threadIdx.x % 32; }
+DEVICE uint warp() { return threadIdx.x / 32; }
+DEVICE uint count_warps() { return blockDim.x / 32; }
+
+// Over each `width` neighbouring lanes.
+template <uint width>
+DEVICE auto lane_sum(auto value) {
+    for (uint step = 1; step < width; step *= 2) value += __shfl_xor_sync(~0u, value, step);
+    return value;
+}
+
+template <uint width>
+DEVICE float lane_max(float value) {
+    for (uint step = 1; step < width; step *= 2) value = fmaxf(value, __shfl_xor_sync(~0u, value, step));
+    return value;
+}
+
+} // namespace llama::gpu
