@@ -7,6 +7,7 @@
 #include "check.h"
 #include "harness.h"
 #include "model/architecture.h"
+#include "subjects.h"
 
 using namespace llama;
 using namespace llama::placement;
@@ -45,6 +46,10 @@ public:
         if (!drawn) return nullptr;
         Weight& named = named_[spec.name] = *drawn;
         named.name = spec.name;
+        // A state must decay, so its rates are negative halves.
+        for (size_t i = 1; spec.name.ends_with("ssm_a") && i < named.bytes(); i += 2) {
+            const_cast<std::byte*>(named.data)[i] |= std::byte{0x80};
+        }
         return &named;
     }
 
@@ -78,6 +83,7 @@ public:
         for (const Pool pool : all_pools) {
             if (graph.memory.uses(pool)) pages_->add_page(pool);
         }
+        if (graph.memory.uses(Pool::state)) pages_->zero_page(Pool::state, 0);
     }
 
     // Returns the bytes of the result, and then those of the embeddings.
@@ -134,16 +140,15 @@ private:
     int length_ = 0;
 };
 
-// Three times the CPU, so that any difference is the split's. Each op that is free to goes to one at random.
-std::unique_ptr<Residence> scattered(const Graph& graph, unsigned seed) {
+// Ops go at random to the CPU, or to one of two uses of `other`. If that is the CPU, any difference is the split's.
+std::unique_ptr<Residence> scattered(const Graph& graph, unsigned seed, const Backend& other = find_backend("cpu")) {
     test::Random random(seed);
     std::vector<SiteSet> allowed;
     for (const Op& op : graph.ops) {
         const bool is_free = !cache_of(op) && !runs_experts(op) && random.between(0, 2) > 0;
         allowed.push_back(is_free ? only(random.between(0, 2)) : any_site);
     }
-    const Backend* const cpu = &find_backend("cpu");
-    return load_split(graph, choose_sites(graph, allowed), std::array{cpu, cpu, cpu}, {});
+    return load_split(graph, choose_sites(graph, allowed), std::array{&find_backend("cpu"), &other, &other}, {});
 }
 
 constexpr size_t plenty = size_t{1} << 40;
@@ -225,6 +230,31 @@ TEST(a_range_of_layers_follows_their_weights) {
         for (const LayerRange range : {LayerRange{0, 1}, {2, 5}, {7, n_layers}}) {
             const Graph part = sample.graph(range);
             CHECK(Session(*split, part).step(3, {0, 1, 2}) == Session(*whole, part).step(3, {0, 1, 2}), range.begin);
+        }
+    }
+}
+
+TEST(a_gpu_may_take_its_turn_at_any_op) {
+    const auto floats = [](const std::vector<std::byte>& bytes) {
+        std::vector<float> values(bytes.size() / sizeof(float));
+        std::memcpy(values.data(), bytes.data(), bytes.size());
+        return values;
+    };
+    for (const Gpu* gpu : test::tested_gpus()) {
+        for (const Sample::Kind kind : {Sample::Kind::dense, Sample::Kind::recurrent}) {
+            Sample sample(kind);
+            const auto whole = find_backend("cpu").load(sample.whole, {});
+            for (unsigned seed = 0; seed < 3; ++seed) {
+                const auto split = scattered(sample.whole, seed, *gpu->backend);
+                for (const Graph& graph : {sample.whole, sample.graph({2, 5})}) {
+                    Session expected(*whole, graph), actual(*split, graph);
+                    const std::vector<int> outputs = graph.embedding_width ? std::vector{1} : std::vector{0, 1, 2};
+                    for (int step = 0; step < 2; ++step) {
+                        test::check_close(floats(actual.step(3, outputs)), floats(expected.step(3, outputs)), 2e-2f,
+                                          concat(gpu->name, " with the seed ", seed));
+                    }
+                }
+            }
         }
     }
 }
