@@ -56,8 +56,8 @@ private:
 };
 
 // Runs one sequence of hidden states through a graph, and returns its result for each.
-inline std::vector<float> run(const Graph& graph, const Backend& backend, const std::vector<float>& vectors, int n_tokens,
-                              LoadOptions options = {}) {
+inline std::vector<float> run(const Graph& graph, const Backend& backend, const std::vector<float>& vectors,
+                              int n_tokens, LoadOptions options = {}) {
     const auto residence = backend.load(graph, options);
     const auto pages = residence->make_pages(graph.memory);
     std::vector<int32_t> counting(n_tokens);
@@ -82,10 +82,13 @@ inline std::vector<float> run(const Graph& graph, const char* device, const std:
 }
 
 // No element may be further from the reference's than `tolerance` times the largest of those.
-inline void check_close(const std::vector<float>& actual, const std::vector<float>& expected, float tolerance, const std::string& what) {
-    const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
+inline void check_close(const std::vector<float>& actual, const std::vector<float>& expected, float tolerance,
+                        const std::string& what) {
+    const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); })) +
+                        (tolerance > 0 ? 1e-9f : 0);
     for (size_t i = 0; i < expected.size(); ++i) {
-        CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " at ", i, ": ", actual[i], " for ", expected[i], ", more than ", bound, " off");
+        CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " at ", i, ": ", actual[i], " for ", expected[i],
+              ", more than ", bound, " off");
     }
 }
 

@@ -20,7 +20,8 @@ Value input(Graph& graph, int width) {
 
 std::vector<float> reals(Random& random, int count) {
     std::vector<float> values(count);
-    std::ranges::generate(values, [&] { return random.real(); });
+    // Halves hold these exactly.
+    std::ranges::generate(values, [&] { return static_cast<float>(random.between(-1024, 1024)) / 1024; });
     return values;
 }
 
@@ -34,12 +35,14 @@ std::vector<float> exact_inputs(Random& random, int count) {
 void compare(const Graph& graph, const std::vector<float>& vectors, int n_tokens, float tolerance,
              const std::string& what) {
     const std::vector<float> expected = run(graph, "reference", vectors, n_tokens);
-    const bool multiplies = std::ranges::any_of(graph.ops, [](const Op& op) { return std::holds_alternative<op::MatMul>(op); });
+    const bool multiplies =
+        std::ranges::any_of(graph.ops, [](const Op& op) { return std::holds_alternative<op::MatMul>(op); });
     for (const Subject& subject : subjects()) {
         const std::vector<float> actual = run(graph, subject.chosen(), vectors, n_tokens);
         const float allowed = subject.in_halves && multiplies ? tolerance + 4e-3f : tolerance;
         check_close(actual, expected, allowed, concat(what, " on ", subject.name));
-        CHECK(run(graph, subject.chosen(), vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what, " on ", subject.name);
+        CHECK(run(graph, subject.chosen(), vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what,
+              " on ", subject.name);
     }
     unsetenv("LLAMA_CPU_TIER");
 }
@@ -118,10 +121,13 @@ TEST(large_products_of_mixed_types) {
     for (const int n_tokens : {1, 3, 20, 140, 270}) {
         for (const bool gated : {false, true}) {
             const int columns = 256 * (n_tokens < 100 ? random.between(9, 20) : 3), rows = 16 * random.between(9, 14);
-            const auto linear = [&](Type type) { return Linear{random.weight(type, columns, rows), random.weight(Type::f32, rows)}; };
+            const auto linear = [&](Type type) {
+                return Linear{random.weight(type, columns, rows), random.weight(Type::f32, rows)};
+            };
             const auto any_type = [&] { return types[random.between(0, 3)]; };
             Graph graph;
-            const Value in = input(graph, columns), normed = graph.add_norm({in, random.weight(Type::f32, columns), nullptr, 1e-5f});
+            const Value in = input(graph, columns),
+                        normed = graph.add_norm({in, random.weight(Type::f32, columns), nullptr, 1e-5f});
             op::MatMul matmul{normed, {}, gated ? Activation::silu : Activation::none, 0.01f, in.columns(16, rows)};
             if (gated && n_tokens % 2 == 0) matmul.residual = {};
             for (int i = 0; i < 4; ++i) {
@@ -178,8 +184,8 @@ TEST(activations_alone_and_in_products) {
     for (int id = 0; id <= static_cast<int>(Activation::clamped_swiglu); ++id) {
         const auto activation = static_cast<Activation>(id);
         std::vector<float> vectors = reals(random, 9 * 42);
-        for (float& value : vectors) value *= 9;
-        const auto linear = [&] { return Linear{random.weight(Type::f32, 21, 37), random.weight(Type::f32, 37)}; };
+        for (float& value : vectors) value *= 8;
+        const auto linear = [&] { return Linear{random.weight(Type::f16, 21, 37), random.weight(Type::f32, 37)}; };
 
         Graph gated, plain, spread;
         gated.result = gated.add_product({input(gated, 42).columns(3, 21), {{linear(), linear()}}, activation});
@@ -217,14 +223,18 @@ TEST(rope_and_attention) {
             shape.value_type = round % 2 ? Type::q8_0 : Type::q4_0;
         }
         // Sizes that a GPU's tensor cores take, and the largest that it can.
-        constexpr std::pair<int, int> sizes[]{{64, 64}, {128, 128}, {256, 256}, {80, 80}, {192, 128}, {32, 32}, {576, 512}};
-        if (round >= 32) shape = {shape.n_heads, sizes[round % 7].first, sizes[round % 7].second, shape.window, shape.encoded};
+        constexpr std::pair<int, int> sizes[]{{64, 64},   {128, 128}, {256, 256}, {80, 80},
+                                              {192, 128}, {32, 32},   {576, 512}};
+        if (round >= 32)
+            shape = {shape.n_heads, sizes[round % 7].first, sizes[round % 7].second, shape.window, shape.encoded};
         const int n_heads = shape.n_heads * random.between(1, 4), n_pairs = random.between(1, shape.key_size / 2);
-        const int n_tokens = round < 7 ? round + 1 : round < 32 ? random.between(8, 560) : random.between(1, round < 39 ? 20 : 150);
+        const int n_tokens = round < 7    ? round + 1
+                             : round < 32 ? random.between(8, 560)
+                                          : random.between(1, round < 39 ? 20 : 150);
 
         Graph graph;
         const int cache = graph.memory.add_cache(shape);
-        const auto product = [&](int rows) { return op::MatMul::Product{{random.weight(Type::f32, 8, rows)}}; };
+        const auto product = [&](int rows) { return op::MatMul::Product{{random.weight(Type::f16, 8, rows)}}; };
         const auto qkv =
             graph.add_products({input(graph, 8),
                                 {product(n_heads * shape.key_size), product(shape.n_heads * shape.key_size),
@@ -233,7 +243,8 @@ TEST(rope_and_attention) {
         op::RopeStore store{qkv[0], qkv[1], qkv[2], angles, round % 3 ? RopePairs::adjacent : RopePairs::halves, cache};
         if (sometimes()) store.sharpening = {0.2f, 50};
 
-        op::Attention attention{graph.add(store, qkv[0].width), round < 32 ? 0.3f : 0.1f, cache, sometimes() ? 2.0f : 0};
+        op::Attention attention{graph.add(store, qkv[0].width), round < 32 ? 0.3f : 0.1f, cache,
+                                sometimes() ? 2.0f : 0};
         if (sometimes()) attention.sinks = random.weight(Type::f32, n_heads);
         if (sometimes()) {
             attention.bias = {random.weight(Type::f32, n_heads, 8),
@@ -270,7 +281,8 @@ TEST(routing) {
 TEST(experts) {
     Random random(5);
     for (int round = 0; round < 12; ++round) {
-        const int width = random.between(2, 50), hidden = random.between(1, 50), n_tokens = round < 2 ? 1 : random.between(1, round % 4 ? 60 : 300);
+        const int width = random.between(2, 50), hidden = random.between(1, 50),
+                  n_tokens = round < 2 ? 1 : random.between(1, round % 4 ? 60 : 300);
         const int n_experts = random.between(1, 20), n_chosen = random.between(1, n_experts);
         const auto bank = [&](int columns, int rows) {
             return Linear{random.weight(Type::f32, columns, rows, n_experts),

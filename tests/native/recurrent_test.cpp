@@ -1,4 +1,5 @@
-// The ops with a state, against the reference on every tier and GPU, and against themselves with the tokens cut into runs.
+// The ops with a state, against the reference on every tier and GPU, and against themselves with the tokens cut into
+// runs.
 #include <cstdlib>
 
 #include "check.h"
@@ -190,9 +191,11 @@ TEST(attention_a_few_tokens_at_a_time) {
         const int size = 32 << random.between(0, 2), n_heads = random.between(1, 5);
         bench.n_tokens = 400;
         const int cache = bench.graph.memory.add_cache({1, size, size});
-        bench.graph.ops.push_back(op::RopeStore{.keys = bench.columns(size), .new_values = bench.columns(size), .cache = cache});
+        bench.graph.ops.push_back(
+            op::RopeStore{.keys = bench.columns(size), .new_values = bench.columns(size), .cache = cache});
         const Weight* const sinks = random.between(0, 1) ? bench.weight(n_heads) : nullptr;
-        bench.check(bench.graph.add(op::Attention{bench.in.columns(8, n_heads * size), 0.05f, cache, 0, sinks}, n_heads * size));
+        bench.check(bench.graph.add(op::Attention{bench.in.columns(8, n_heads * size), 0.05f, cache, 0, sinks},
+                                    n_heads * size));
     });
 }
 

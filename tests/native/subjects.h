@@ -14,8 +14,8 @@ namespace llama::test {
 struct Subject {
     std::string name;
     const Backend* backend;
-    const char* tier = nullptr; // of the CPU
-    bool in_halves = false;     // it rounds the factors of products, and attention's, to halves
+    const char* tier = nullptr;               // of the CPU
+    bool in_halves = false;                   // it rounds the factors of products, and attention's, to halves
     std::shared_ptr<gpu::Device> device = {}; // held open, so that it compiles each kernel once
 
     const Backend& chosen() const {
@@ -27,7 +27,8 @@ struct Subject {
 // A GPU without twins, that reads weights as they lie in a file, or has to cut large ones into parts.
 class AlteredDriver final : public gpu::Driver {
 public:
-    AlteredDriver(const Gpu& gpu, bool shares, size_t max_allocation) : gpu_(gpu), shares_(shares), max_allocation_(max_allocation) {}
+    AlteredDriver(const Gpu& gpu, bool shares, size_t max_allocation)
+        : gpu_(gpu), shares_(shares), max_allocation_(max_allocation) {}
 
     std::string_view name() const override { return gpu_.driver->name(); }
     std::span<const gpu::DeviceInfo> devices() const override { return {&gpu_.info(), 1}; }
@@ -41,7 +42,9 @@ private:
 
         gpu::Traits traits() const override { return {driver.max_allocation_, real->traits().n_processors}; }
         std::unique_ptr<gpu::Queue> make_queue() override { return real->make_queue(); }
-        std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override { return real->allocate(bytes, place); }
+        std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
+            return real->allocate(bytes, place);
+        }
 
         std::unique_ptr<gpu::Memory> share(std::span<const std::byte> bytes) override {
             struct Copy : gpu::Memory {
@@ -68,7 +71,8 @@ private:
 inline const Backend& altered(const Gpu& gpu, bool shares, size_t max_allocation = size_t{1} << 30) {
     static std::deque<AlteredDriver> drivers;
     static std::vector<std::unique_ptr<Backend>> backends;
-    return *backends.emplace_back(gpu::make_backend(drivers.emplace_back(gpu, shares, max_allocation), 0, "altered", -1));
+    return *backends.emplace_back(
+        gpu::make_backend(drivers.emplace_back(gpu, shares, max_allocation), 0, "altered", -1));
 }
 
 // $LLAMA_TEST_DEVICE keeps only "cpu", or the GPUs whose names begin with it.

@@ -104,7 +104,12 @@ private:
         std::memcpy(info.uuid.data(), uuid.bytes, info.uuid.size());
 
         const int n_processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-        cards_.push_back({device, {.max_allocation = info.total_bytes, .n_processors = n_processors, .twins = true}});
+        const uint32_t max_shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+        cards_.push_back({device,
+                          {.max_allocation = info.total_bytes,
+                           .n_processors = n_processors,
+                           .twins = true,
+                           .max_shared_bytes = max_shared_bytes}});
         infos_.push_back(std::move(info));
     }
 

@@ -4,9 +4,9 @@ namespace llama::cuda {
 namespace {
 
 // The percentage of a processor's most shared memory that every kernel asks for. The rest is its first-level cache.
-// Kernels that differ in this cannot overlap, since a processor drains before it changes. The driver rounds it up,
-// on an H100 to 196 KiB, which holds three groups of 64.
-constexpr int shared_carve_out = 75;
+// Kernels that differ in this cannot overlap, since a processor drains before it changes. Decoding wants it all,
+// for the rings of two products.
+constexpr int shared_carve_out = 100;
 
 // Older code has no griddepcontrol.wait, even when it is compiled for a newer device as it loads.
 constexpr int first_ptx_that_waits = 90;
@@ -65,9 +65,9 @@ Modules::Loaded Modules::load(const std::string& name) const {
     if (size_t offset = 0; api().cuFuncGetParamInfo)
         check(api().cuFuncGetParamInfo(kernel.function, 0, &offset, &kernel.argument_bytes), "examine the kernel ",
               name);
-    check(
-        api().cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, getenv("T_CARVE") ? atoi(getenv("T_CARVE")) : shared_carve_out),
-        "set aside shared memory for the kernel ", name);
+    check(api().cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                   getenv("T_CARVE") ? atoi(getenv("T_CARVE")) : shared_carve_out),
+          "set aside shared memory for the kernel ", name);
     return kernel;
 }
 

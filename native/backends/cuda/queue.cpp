@@ -88,7 +88,7 @@ private:
     // Stops at the first failure, and gives the last step that it tried.
     std::pair<CUresult, const Step*> launch_all(Steps& steps) noexcept {
         for (Step& step : steps.list) {
-            const bool early = step.kernel->starts_early && &step != &steps.list.front();
+            const bool early = step.kernel->starts_early && &step - steps.list.data() >= 2; // as gpu::Launch promises
             if (const CUresult result = launch(step, early); result != CUDA_SUCCESS) return {result, &step};
         }
         return {CUDA_SUCCESS, &steps.list.back()};

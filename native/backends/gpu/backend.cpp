@@ -16,7 +16,8 @@ void require_runnable(const Graph& graph) {
 
 class GpuResidence final : public Residence {
 public:
-    GpuResidence(std::shared_ptr<Heap> heap, const Graph& graph, const LoadOptions& options, const Weights* base = nullptr)
+    GpuResidence(std::shared_ptr<Heap> heap, const Graph& graph, const LoadOptions& options,
+                 const Weights* base = nullptr)
         : heap_(std::move(heap)), weights_(*heap_, graph, options, base) {}
 
     bool reads_source() const override { return weights_.reads_source(); }
@@ -51,7 +52,8 @@ public:
     int score() const override { return score_; }
 
     std::unique_ptr<Residence> load(const Graph& graph, const LoadOptions& options) const override {
-        return std::make_unique<GpuResidence>(std::make_shared<Heap>(driver_.open(index_), name_, options.budget), graph, options);
+        return std::make_unique<GpuResidence>(std::make_shared<Heap>(driver_.open(index_), name_, options.budget),
+                                              graph, options);
     }
 
 private:
@@ -71,12 +73,14 @@ struct ObstacleFinder {
     std::string operator()(const op::Attention& op) const {
         const KvShape& cache = memory.caches[op.cache];
         const std::string keys = if_over(cache.key_size, max_key_size, "attention with keys of", "dimensions");
-        return keys.empty() ? if_over(cache.value_size, max_value_size, "attention with values of", "dimensions") : keys;
+        return keys.empty() ? if_over(cache.value_size, max_value_size, "attention with values of", "dimensions")
+                            : keys;
     }
 
     std::string operator()(const op::MatMul& op) const {
         size_t n_rows = 0;
-        for (const op::MatMul::Product& product : op.products) n_rows += round_up<size_t>(product.linear.weight->rows, 16);
+        for (const op::MatMul::Product& product : op.products)
+            n_rows += round_up<size_t>(product.linear.weight->rows, 16);
         return if_over(n_rows, max_groups * strip_rows, "a product of", "rows");
     }
 

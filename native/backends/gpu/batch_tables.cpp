@@ -9,7 +9,8 @@ constexpr std::array kv_pools{Pool::full, Pool::window, Pool::encoded};
 
 void write_token(const MicroBatch& batch, int row, Token& token) {
     using By = op::Lookup::By;
-    for (const By by : {By::token, By::position, By::segment}) token.indices[static_cast<int>(by)] = batch.index(by, row);
+    for (const By by : {By::token, By::position, By::segment})
+        token.indices[static_cast<int>(by)] = batch.index(by, row);
     for (int axis = 0; axis < 4; ++axis) token.axes[axis] = batch.position(row, axis);
 }
 
@@ -23,14 +24,17 @@ Shape::Shape(const Graph& graph, const MicroBatch& batch)
     for (const Run& run : batch.runs) {
         n_tokens += run.n_rows;
         longest_run = std::max<uint>(longest_run, run.n_rows);
-        most_slots = std::max<uint>({most_slots, static_cast<uint>(run.first_slot + run.n_rows), static_cast<uint>(run.n_encoded)});
+        most_slots = std::max<uint>(
+            {most_slots, static_cast<uint>(run.first_slot + run.n_rows), static_cast<uint>(run.n_encoded)});
         for (const Pool pool : kv_pools) most_pages += run.pages[pool].size();
     }
     most_slots = std::bit_ceil(most_slots);
     most_pages = std::bit_ceil(std::max(most_pages, 256u));
 }
 
-size_t bytes_of_tables(const Shape& shape) { return locate_tables(shape, 0).pages + shape.most_pages * sizeof(Address); }
+size_t bytes_of_tables(const Shape& shape) {
+    return locate_tables(shape, 0).pages + shape.most_pages * sizeof(Address);
+}
 
 Batch locate_tables(const Shape& shape, Address start) {
     const Address runs = start + shape.n_tokens * sizeof(Token);
@@ -63,7 +67,8 @@ void write_tables(const MicroBatch& batch, const DevicePages& pages, std::byte* 
             // A decoder's slots go on beyond the encoder's pages, which it does not write.
             for (int i = 0, slot = run.first_slot; i < run.n_rows && slot / page_slots < std::ssize(ids); ++i, ++slot) {
                 const PageId id = ids[slot / page_slots];
-                tokens[run.first_row + i].slots[static_cast<int>(pool)] = id < 0 ? 0 : pages.address(pool, id, slot % page_slots);
+                tokens[run.first_row + i].slots[static_cast<int>(pool)] =
+                    id < 0 ? 0 : pages.address(pool, id, slot % page_slots);
             }
         }
     }

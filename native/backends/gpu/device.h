@@ -35,7 +35,8 @@ enum class Place {
 inline constexpr uint32_t group_threads = 128;
 inline constexpr size_t max_argument_bytes = 1024;
 
-// A kernel sees all that earlier launches on its queue wrote.
+// A kernel sees all that earlier launches on its queue wrote. Where launches overlap, a recording's first is over
+// before any other begins, so that twins may read the batch's tables early.
 struct Launch {
     std::string_view kernel;
     uint32_t variant = 0;                       // its specialization constant, where the API has them
@@ -64,8 +65,9 @@ public:
 
 struct Traits {
     size_t max_allocation;
-    int n_processors;   // or a guess
-    bool twins = false; // it has the tensor-core kernels of cuda/kernels/
+    int n_processors;              // or a guess
+    bool twins = false;            // it has the tensor-core kernels of cuda/kernels/
+    uint32_t max_shared_bytes = 0; // for a group of those
 };
 
 // Threads may share it. It outlives its memory and its queues.

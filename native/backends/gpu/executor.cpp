@@ -24,12 +24,14 @@ Extents expected_extents(const Graph& graph, size_t max_tokens, size_t max_outpu
 
         // A stretch ends where the device sends its values on.
         if (std::holds_alternative<op::Send>(op)) since_send = 0;
-        if (std::holds_alternative<op::Input>(op) || std::holds_alternative<op::Lookup>(op) || std::holds_alternative<op::Receive>(op)) {
+        if (std::holds_alternative<op::Input>(op) || std::holds_alternative<op::Lookup>(op) ||
+            std::holds_alternative<op::Receive>(op)) {
             since_send += sizeof(float) * max_tokens * values_of(op).back().width + 2 * alignment;
         }
         extents.inbox = std::max(extents.inbox, since_send);
     }
-    extents.inbox = round_up(extents.inbox + max_tokens * (sizeof(Token) + sizeof(TokenRun)) + pages_and_constants, alignment);
+    extents.inbox =
+        round_up(extents.inbox + max_tokens * (sizeof(Token) + sizeof(TokenRun)) + pages_and_constants, alignment);
     return extents;
 }
 
@@ -104,7 +106,8 @@ GpuExecutor::Recorded& GpuExecutor::record(const Shape& shape) {
     size_t n_launches = script.launches.size();
     for (const auto& [other, recorded] : recorded_) n_launches += recorded.script.launches.size();
     while (n_launches > most_recorded_launches && !recorded_.empty()) {
-        const auto oldest = std::ranges::min_element(recorded_, {}, [](const auto& entry) { return entry.second.last_use; });
+        const auto oldest =
+            std::ranges::min_element(recorded_, {}, [](const auto& entry) { return entry.second.last_use; });
         n_launches -= oldest->second.script.launches.size();
         recorded_.erase(oldest);
     }
@@ -113,7 +116,8 @@ GpuExecutor::Recorded& GpuExecutor::record(const Shape& shape) {
 }
 
 Script GpuExecutor::write_script(const Shape& shape) const {
-    const Buffers buffers{values_.address(), pinned_inbox_.address(), inbox_.address(), outbox_.address(), scratch_.address(), result_.address()};
+    const Buffers buffers{values_.address(), pinned_inbox_.address(), inbox_.address(),
+                          outbox_.address(), scratch_.address(),      result_.address()};
     return Scripter(program_, weights_, pages_, heap_.traits(), shape, buffers).write();
 }
 

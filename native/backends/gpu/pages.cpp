@@ -18,7 +18,8 @@ constexpr size_t page_slab_bytes = size_t{32} << 20, slot_transfer_bytes = size_
 uint code_bytes(uint type) { return type == Q8_0 ? 32 : 16; }
 
 uint bytes_of(Stored stored) {
-    return round_up(stored.type == F16 ? 2 * stored.size : stored.size / 32 * (code_bytes(stored.type) + 4), cell_bytes);
+    return round_up(stored.type == F16 ? 2 * stored.size : stored.size / 32 * (code_bytes(stored.type) + 4),
+                    cell_bytes);
 }
 
 } // namespace
@@ -39,7 +40,8 @@ PageLayout::PageLayout(const MemoryLayout& layout) {
     for (size_t& bytes : slot_bytes) {
         // Slots that are a power of two apart would crowd into few of a cache's sets.
         if (bytes > 0 && bytes % 1024 == 0) bytes += 128;
-        if (bytes > std::numeric_limits<uint>::max()) fail(Status::unsupported, "a GPU cannot keep 4 GiB for each token");
+        if (bytes > std::numeric_limits<uint>::max())
+            fail(Status::unsupported, "a GPU cannot keep 4 GiB for each token");
     }
     for (Cache& cache : caches) cache.slot_bytes = static_cast<uint>(slot_bytes[static_cast<Pool>(cache.pool)]);
     slot_bytes[Pool::state] = layout.slot_bytes(Pool::state);
@@ -73,7 +75,9 @@ void DevicePages::copy_page(Pool pool, PageId from, PageId to) {
     transfer_.copy(address(pool, from), address(pool, to), layout_.page_bytes(pool));
 }
 
-void DevicePages::zero_page(Pool pool, PageId page) { transfer_.copy(0, address(pool, page), layout_.page_bytes(pool)); }
+void DevicePages::zero_page(Pool pool, PageId page) {
+    transfer_.copy(0, address(pool, page), layout_.page_bytes(pool));
+}
 
 void DevicePages::release_pages() {
     transfer_.discard();
@@ -104,12 +108,14 @@ void DevicePages::for_each_stretch(Pool pool, auto move) const {
 void DevicePages::read_slot(Pool pool, PageId page, int slot, std::byte* out) const {
     slot_.resize(layout_.slot_bytes[pool]);
     transfer_.read(address(pool, page, slot), slot_);
-    for_each_stretch(pool, [&](size_t own, size_t common, size_t count) { std::memcpy(out + common, &slot_[own], count); });
+    for_each_stretch(pool,
+                     [&](size_t own, size_t common, size_t count) { std::memcpy(out + common, &slot_[own], count); });
 }
 
 void DevicePages::write_slot(Pool pool, PageId page, int slot, const std::byte* in) {
     slot_.assign(layout_.slot_bytes[pool], std::byte{});
-    for_each_stretch(pool, [&](size_t own, size_t common, size_t count) { std::memcpy(&slot_[own], in + common, count); });
+    for_each_stretch(pool,
+                     [&](size_t own, size_t common, size_t count) { std::memcpy(&slot_[own], in + common, count); });
     transfer_.write(address(pool, page, slot), slot_);
 }
 

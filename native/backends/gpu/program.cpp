@@ -31,7 +31,8 @@ const op::Norm* Program::norm_before(size_t index) const {
     const auto* const matmul = std::get_if<op::MatMul>(&graph.ops[index]);
     if (!norm || !matmul || !norm->gain || norm->bias || norm->centred || norm->residual) return nullptr;
     const int width = norm->in.width, id = norm->out.id;
-    const bool whole = norm->size == width && matmul->columns() == width && matmul->in.width == width && width % 32 == 0;
+    const bool whole =
+        norm->size == width && matmul->columns() == width && matmul->in.width == width && width % 32 == 0;
     const bool only_input = matmul->in.id == id && last_uses_[id] == index && id != graph.result.id &&
                             std::ranges::count(matmul->values(), id, &Value::id) == 1;
     // Otherwise the product's results may have taken its place.

@@ -19,7 +19,9 @@ Scripter::Scripter(const Program& program, const Weights& weights, const DeviceP
       index(shape.begin), buffers_(buffers) {}
 
 Script Scripter::write() && {
-    const auto fill = [&pages = pages](const MicroBatch& micro_batch, std::byte* to) { write_tables(micro_batch, pages, to); };
+    const auto fill = [&pages = pages](const MicroBatch& micro_batch, std::byte* to) {
+        write_tables(micro_batch, pages, to);
+    };
     batch = locate_tables(shape, send(bytes_of_tables(shape), fill));
     for (; index < shape.end && n_rows > 0; ++index) {
         const Op& op = program.graph.ops[index];
@@ -29,17 +31,20 @@ Script Scripter::write() && {
     }
 
     if (n_rows = result_rows_; n_rows > 0 && shape.wants_result) {
-        fetch_rows(rows(program.graph.result),
-                   [](const MicroBatch& micro_batch, std::span<const float> all) { std::ranges::copy(all, micro_batch.result); });
+        fetch_rows(rows(program.graph.result), [](const MicroBatch& micro_batch, std::span<const float> all) {
+            std::ranges::copy(all, micro_batch.result);
+        });
     }
-    script_.launches.insert(script_.launches.begin(), make_copy(buffers_.pinned_inbox, buffers_.inbox, script_.extents.inbox));
+    script_.launches.insert(script_.launches.begin(),
+                            make_copy(buffers_.pinned_inbox, buffers_.inbox, script_.extents.inbox));
     return std::move(script_);
 }
 
 void Scripter::show_inputs(const op::MatMul& op) {
     const auto experts = std::make_shared<std::vector<float>>();
     if (op.experts) {
-        fetch_rows(rows(op.experts), [=](const MicroBatch&, std::span<const float> all) { experts->assign(all.begin(), all.end()); });
+        fetch_rows(rows(op.experts),
+                   [=](const MicroBatch&, std::span<const float> all) { experts->assign(all.begin(), all.end()); });
     }
     fetch_rows(rows(op.in), [&op, experts](const MicroBatch& micro_batch, std::span<const float> all) {
         for (size_t t = 0; t < all.size() / op.in.width; ++t) {
@@ -57,11 +62,13 @@ Rows Scripter::rows(Value value) {
     const uint width = value.width;
     if (value.id == result.id) {
         result_rows_ = n_rows;
-        script_.extents.result = std::max(script_.extents.result, round_up(sizeof(float) * n_rows * result.width, alignment));
+        script_.extents.result =
+            std::max(script_.extents.result, round_up(sizeof(float) * n_rows * result.width, alignment));
         return {buffers_.result + sizeof(float) * value.first_column, static_cast<uint>(result.width), width};
     }
     const BufferPlan::Place& place = program.plan.places[value.id];
-    return {buffers_.values + sizeof(float) * (place.offset + value.first_column), static_cast<uint>(place.stride), width};
+    return {buffers_.values + sizeof(float) * (place.offset + value.first_column), static_cast<uint>(place.stride),
+            width};
 }
 
 Rows Scripter::rows(const Weight* vector) {
@@ -81,7 +88,9 @@ Address Scripter::send(size_t bytes, Errand fill) {
 
 Rows Scripter::send_rows(uint width, std::function<const float*(const MicroBatch&)> source) {
     const size_t bytes = sizeof(float) * n_rows * width;
-    return {send(bytes, [=](const MicroBatch& micro_batch, std::byte* to) { std::memcpy(to, source(micro_batch), bytes); }), width, width};
+    return {
+        send(bytes, [=](const MicroBatch& micro_batch, std::byte* to) { std::memcpy(to, source(micro_batch), bytes); }),
+        width, width};
 }
 
 void Scripter::fetch_rows(Rows from, std::function<void(const MicroBatch&, std::span<const float>)> take) {
@@ -101,9 +110,10 @@ void Scripter::copy_rows(Rows from, Rows to) {
 }
 
 Launch& Scripter::add(Launch launch) {
-    if (const char* skip = std::getenv("T_SKIP"); skip && std::string_view(skip).find(launch.kernel.substr(0, 9)) != std::string_view::npos) { // TUNE
-        static Launch dropped; // TUNE
-        return dropped; // TUNE
+    if (const char* skip = std::getenv("T_SKIP");
+        skip && std::string_view(skip).find(launch.kernel.substr(0, 9)) != std::string_view::npos) { // TUNE
+        static Launch dropped;                                                                       // TUNE
+        return dropped;                                                                              // TUNE
     } // TUNE
     const auto [x, y, z] = launch.groups;
     if (std::max({traits.twins ? 0 : x, y, z}) > max_groups) {

@@ -45,7 +45,8 @@ public:
     Address send(const std::vector<T>& constants) {
         if (constants.empty()) return 0;
         const size_t bytes = constants.size() * sizeof(T);
-        return send(bytes, [constants, bytes](const MicroBatch&, std::byte* to) { std::memcpy(to, constants.data(), bytes); });
+        return send(bytes,
+                    [constants, bytes](const MicroBatch&, std::byte* to) { std::memcpy(to, constants.data(), bytes); });
     }
     // Rows that lie one after another on the host.
     Rows send_rows(uint width, std::function<const float*(const MicroBatch&)> source);

@@ -168,7 +168,8 @@ private:
 
     void upload() {
         size_t capacity = std::min({total_, upload_bytes, heap_.traits().max_allocation}), done = 0;
-        for (const auto& [weight, matrix] : weights_.matrices_) capacity = std::max<size_t>(capacity, matrix.strip_bytes);
+        for (const auto& [weight, matrix] : weights_.matrices_)
+            capacity = std::max<size_t>(capacity, matrix.strip_bytes);
         transfer_.emplace(heap_, capacity);
         threads_.emplace(total_ > upload_bytes ? std::min(usable_cores(), 16) : 1);
         for (const Piece& piece : pieces_) {

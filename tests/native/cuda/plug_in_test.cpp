@@ -162,7 +162,7 @@ TEST(kernels_start_early_only_if_their_code_waits) {
             settings.cards[0].architecture = 120;
             settings.code_architecture = architecture;
             RoundTrip().run(3);
-            CHECK(counts.early_starts == (architecture >= 90 ? 2 * 3 : 0), "sm_", architecture);
+            CHECK(counts.early_starts == (architecture >= 90 ? 3 : 0), "sm_", architecture);
         });
     }
 }

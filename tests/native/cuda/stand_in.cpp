@@ -332,6 +332,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = card.architecture / 10; break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = card.architecture % 10; break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = card.prohibited ? CU_COMPUTEMODE_PROHIBITED : 0; break;
+        case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = most_shared_bytes; break;
         case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = 0; break;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 132; break;
         default: insist(false, "the stand-in lacks that attribute");

@@ -5,8 +5,6 @@
 namespace llama::gpu {
 namespace {
 
-extern __shared__ float warp_results[];
-
 DEVICE uint4 load_if(bool wanted, Address at) { return wanted ? *reinterpret_cast<const uint4*>(at) : uint4{}; }
 
 // Lane 4r + c has queries r and r + 8, as its sides 0 and 1. Heads may be smaller than `size`.
@@ -38,7 +36,9 @@ public:
     DEVICE void take(Address heads, uint start, Slots range) {
         const Cache& cache = args_.cache;
         const uint r = lane() / 4, c = lane() % 4;
-        const auto slot_at = [&](uint i) { return heads + Address{min(max(start + i, range.begin), range.end - 1) - start} * cache.slot_bytes; };
+        const auto slot_at = [&](uint i) {
+            return heads + Address{min(max(start + i, range.begin), range.end - 1) - start} * cache.slot_bytes;
+        };
         uint4 keys[2][size / 32], values[4][size / 64];
 #pragma unroll
         for (uint i = 0; i < 2 * size / 32; ++i) {
@@ -48,7 +48,8 @@ public:
 #pragma unroll
         for (uint i = 0; i < 4 * size / 64; ++i) {
             const uint slot = i / (size / 64), part = i % (size / 64), at = 64 * part + 8 * r;
-            values[slot][part] = load_if(at < cache.values.size, slot_at(slot / 2 * 8 + 2 * c + slot % 2) + cache.values.offset + 2 * at);
+            values[slot][part] = load_if(at < cache.values.size,
+                                         slot_at(slot / 2 * 8 + 2 * c + slot % 2) + cache.values.offset + 2 * at);
         }
 
         float scores[2][4] = {};
@@ -64,11 +65,13 @@ public:
         for (uint i = 0; i < size / 8; ++i) {
             const auto word = [&](uint slot) { return (&values[slot][i / 8].x)[i % 8 / 2]; };
             const uint halves = i % 2 ? 0x7632 : 0x5410;
-            multiply_add(blends_[i], weights, __byte_perm(word(0), word(1), halves), __byte_perm(word(2), word(3), halves));
+            multiply_add(blends_[i], weights, __byte_perm(word(0), word(1), halves),
+                         __byte_perm(word(2), word(3), halves));
         }
     }
 
-    // visit(query, top score, sum) returns what takes (first dimension, four of the blend), for all that the lane holds.
+    // visit(query, top score, sum) returns what takes (first dimension, four of the blend), for all that the lane
+    // holds.
     DEVICE void for_each_result(auto visit) const {
 #pragma unroll
         for (uint side = 0; side < 2; ++side) {
@@ -78,7 +81,8 @@ public:
             const auto take_four = visit(query, tops_[side], sum);
 #pragma unroll
             for (uint i = 0; i < size / 16; ++i) {
-                const uint first = i / 4 * 8 + i % 2 * 4, odd = i / 2 % 2, at = i / 4 * 64 + (lane() % 4 * 2 + odd) * 8 + i % 2 * 4;
+                const uint first = i / 4 * 8 + i % 2 * 4, odd = i / 2 % 2,
+                           at = i / 4 * 64 + (lane() % 4 * 2 + odd) * 8 + i % 2 * 4;
                 const auto blend = [&](uint k) { return blends_[first + k][2 * side + odd]; };
                 if (at < args_.cache.values.size) take_four(at, float4{blend(0), blend(1), blend(2), blend(3)});
             }
@@ -97,7 +101,8 @@ private:
                 float& score = scores[i / 2][2 * side + i % 2];
                 const uint slot = first_slot + i / 2 * 8 + i % 2;
                 score *= args_.scale;
-                if (args_.cap > 0) score = args_.cap - __fdividef(2 * args_.cap, 1 + __expf(__fdividef(2 * score, args_.cap)));
+                if (args_.cap > 0)
+                    score = args_.cap - __fdividef(2 * args_.cap, 1 + __expf(__fdividef(2 * score, args_.cap)));
                 if (slot < seen_[side].begin || slot >= min(seen_[side].end, end)) score = -INFINITY;
                 top = fmaxf(top, score);
             }
@@ -137,7 +142,9 @@ DEVICE void store_two_at_a_time(float* to, float4 four, float factor) {
 template <uint size>
 DEVICE void merge_warps(const AttentionArguments& args, const WarpAttention<size>& attention, uint count, uint part) {
     const uint width = args.cache.values.size;
-    const auto result_of = [&](uint w, uint query) { return warp_results + (w * count + query) * (width + 2); };
+    const auto result_of = [&](uint w, uint query) {
+        return reinterpret_cast<float*>(shared_memory) + (w * count + query) * (width + 2);
+    };
     attention.for_each_result([&](uint query, float top, float sum) {
         float* const result = result_of(warp(), query);
         result[width] = top, result[width + 1] = sum;
@@ -175,20 +182,38 @@ DEVICE void store_results(const AttentionArguments& args, const WarpAttention<si
 template <uint size>
 DEVICE void attend(const AttentionArguments& args) {
     let_next_launch_start();
-    await_last_launch();
     TokenRun* const run = run_of(args.batch, blockIdx.z);
     const uint part = blockIdx.x % args.n_parts, tile = (gridDim.x - 1 - blockIdx.x) / args.n_parts;
-    const uint first = (args.splits_slots ? tile : tile * count_warps() + warp()) * warp_queries, n_queries = run->n_rows * args.sharers;
-    if (first >= n_queries) return;
+    const uint first = (args.splits_slots ? tile : tile * count_warps() + warp()) * warp_queries,
+               n_queries = run->n_rows * args.sharers;
+    if (first >= n_queries) return await_last_launch();
     const uint count = min(n_queries - first, warp_queries);
-    WarpAttention<size> attention(args, run, first, count);
-
-    const Slots all{visible(run, args.cache, attention.token(0)).begin, visible(run, args.cache, attention.token(count - 1)).end};
+    const Slots all{visible(run, args.cache, first / args.sharers).begin,
+                    visible(run, args.cache, (first + count - 1) / args.sharers).end};
     const Slots range = part_of(all, part, args.n_parts);
+    const uint step = args.splits_slots ? 16 * count_warps() : 16,
+               begin = range.begin / 16 * 16 + (args.splits_slots ? 16 * warp() : 0);
     Address* const pages = pages_of(args.batch, run, args.cache);
-    const uint step = args.splits_slots ? 16 * count_warps() : 16;
-    for (uint start = range.begin / 16 * 16 + (args.splits_slots ? 16 * warp() : 0); start < range.end; start += step) {
-        attention.take(find_head(pages, args.cache, start, blockIdx.y), start, range);
+    const auto heads_at = [&](uint start) {
+        return start < range.end ? find_head(pages, args.cache, start, blockIdx.y) : 0;
+    };
+    // Decoding would otherwise wait for memory at every turn.
+    const auto ask_for = [&](Address heads) {
+        const Address slot = heads + Address{lane() / 2} * args.cache.slot_bytes;
+        for (uint offset = lane() % 2 * 128; heads && offset < args.cache.head_bytes; offset += 256) {
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(slot + offset));
+        }
+    };
+    Address heads = heads_at(begin), next = heads_at(begin + step);
+    if (args.splits_slots) ask_for(heads), ask_for(next);
+    await_last_launch();
+
+    WarpAttention<size> attention(args, run, first, count);
+    for (uint start = begin; heads; start += step) {
+        const Address later = heads_at(start + 2 * step);
+        attention.take(heads, start, range);
+        if (args.splits_slots) ask_for(later);
+        heads = next, next = later;
     }
     args.splits_slots ? merge_warps(args, attention, count, part) : store_results(args, attention, part);
 }
@@ -196,7 +221,8 @@ DEVICE void attend(const AttentionArguments& args) {
 } // namespace
 
 #define ATTEND(size)                                                                                                   \
-    extern "C" __global__ void __launch_bounds__(32 * attention_warps, 1) attend_##size(const __grid_constant__ AttentionArguments args) { \
+    extern "C" __global__ void __launch_bounds__(32 * attention_warps, 1)                                              \
+        attend_##size(const __grid_constant__ AttentionArguments args) {                                               \
         attend<size>(args);                                                                                            \
     }
 

@@ -19,11 +19,29 @@ DEVICE uint4 operator|(uint4 a, uint4 b) { return {a.x | b.x, a.y | b.y, a.z | b
 DEVICE uint4 operator^(uint4 a, uint4 b) { return {a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w}; }
 DEVICE uint4 operator+(uint4 a, uint4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
+extern __shared__ __align__(1024) char shared_memory[];
+
 // For weights alone: the compiler may move these loads above await_last_launch.
-DEVICE uint4 load_cell(Address cells, uint i) { return __ldg(reinterpret_cast<const uint4*>(cells) + static_cast<int>(i)); }
-DEVICE uint load_word(Address at) { return __ldg(reinterpret_cast<const uint*>(at)); }
-DEVICE uint load_short(Address at) { return __ldg(reinterpret_cast<const uint16_t*>(at)); }
-DEVICE uint load_byte(Address at) { return __ldg(reinterpret_cast<const uint8_t*>(at)); }
+template <class T>
+DEVICE T load_global(Address at, int i = 0) {
+    return __ldg(reinterpret_cast<const T*>(at) + i);
+}
+
+// A kernel that brings blocks into shared memory first gives their offsets as addresses.
+template <class T>
+DEVICE T load_weights(Address at, int i = 0) {
+#ifdef BLOCKS_IN_SHARED_MEMORY
+    return reinterpret_cast<const T*>(shared_memory + static_cast<uint>(at))[i];
+#else
+    return load_global<T>(at, i);
+#endif
+}
+
+DEVICE uint4 load_cell(Address cells, uint i) { return load_weights<uint4>(cells, i); }
+DEVICE uint load_word(Address at) { return load_weights<uint>(at); }
+DEVICE uint load_short(Address at) { return load_weights<uint16_t>(at); }
+DEVICE uint load_byte(Address at) { return load_weights<uint8_t>(at); }
+DEVICE uint load_entry(Address codebook, uint i) { return load_global<uint>(codebook, i); }
 
 DEVICE float from_half(uint bits) { return __half2float(__ushort_as_half(static_cast<uint16_t>(bits))); }
 DEVICE float from_bits(uint bits) { return __uint_as_float(bits); }
@@ -59,6 +77,30 @@ DEVICE void await_last_launch() {
 DEVICE void prefetch([[maybe_unused]] Address start, [[maybe_unused]] uint bytes) {
 #if __CUDA_ARCH__ >= 900
     if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
+// Copies a cell into shared memory, in the background from Ampere on. Copies are awaited in the sets that end_copies
+// ends.
+DEVICE void start_copy(uint offset, const uint4* from) {
+#if __CUDA_ARCH__ >= 800
+    const uint to = static_cast<uint>(__cvta_generic_to_shared(shared_memory)) + offset;
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+#else
+    *reinterpret_cast<uint4*>(shared_memory + offset) = *from;
+#endif
+}
+
+DEVICE void end_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int n_sets_left>
+DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(n_sets_left) : "memory");
 #endif
 }
 

@@ -5,30 +5,26 @@
 namespace llama::gpu {
 namespace {
 
-extern __shared__ __align__(1024) uint4 tile_memory[];
-
 // Brings a tile's tokens into the ring of stages. A warp copies four at each turn, and each lane remembers one.
 class Feeder {
 public:
-    DEVICE Feeder(const ProductArguments& args, uint first, uint n_tokens)
-        : ring(static_cast<uint>(__cvta_generic_to_shared(tile_memory))), args_(args), n_tokens_(n_tokens) {
+    DEVICE Feeder(const ProductArguments& args, uint first, uint n_tokens) : args_(args), n_tokens_(n_tokens) {
         const uint token = min(4 * (lane() / 4 * count_warps() + warp()) + lane() % 4, n_tokens - 1);
-        first_cell_ = staged_row(args.pairs, pair_of(args.pairs, blockIdx.y, first + token)) * count_chunks(args.columns) * 32;
+        first_cell_ =
+            staged_row(args.pairs, pair_of(args.pairs, blockIdx.y, first + token)) * count_chunks(args.columns) * 32;
     }
 
     DEVICE void start(uint step, uint stage) const {
         const uint4* const cells = reinterpret_cast<const uint4*>(args_.input.data) + (8 * step + lane() % 8);
-        uint place = ring + stage * stage_bytes + place_in_stage(threadIdx.x / 8, lane() % 8);
+        uint place = stage * stage_bytes + place_in_stage(threadIdx.x / 8, lane() % 8);
         const uint end = step < 4 * count_chunks(args_.columns) ? n_tokens_ : 0;
 #pragma unroll 1
         for (uint token = 4 * warp(), holder = lane() / 8; token < end; token += 4 * count_warps(), holder += 4) {
             start_copy(place, cells + __shfl_sync(~0u, first_cell_, holder));
             place += blockDim.x * cell_bytes;
         }
-        end_stage();
+        end_copies();
     }
-
-    const uint ring;
 
 private:
     const ProductArguments& args_;
@@ -46,7 +42,9 @@ DEVICE void multiply(const Unit& unit, const Feeder& feeder, uint n_chunks, uint
             for (uint side = 0; side < 2; ++side)
                 for (uint i = 0; i < Unit::chunk_bytes<type>(); i += 1024)
                     if (i + 32 * lane() < Unit::chunk_bytes<type>())
-                        asm volatile("prefetch.global.L1 [%0];" ::"l"((unit.rows[side].bodies & ~Address{127}) + (chunk + 1) * Unit::chunk_bytes<type>() + i + 32 * lane()));
+                        asm volatile("prefetch.global.L1 [%0];" ::"l"((unit.rows[side].bodies & ~Address{127}) +
+                                                                      (chunk + 1) * Unit::chunk_bytes<type>() + i +
+                                                                      32 * lane()));
         }
 #pragma unroll
         for (uint j = 0; j < 4; ++j) {
@@ -54,7 +52,7 @@ DEVICE void multiply(const Unit& unit, const Feeder& feeder, uint n_chunks, uint
             unit.decode<type>(chunk, j, weights);
             await_stage(mode);
             feeder.start(4 * chunk + j + 2, (j + 2) % 4);
-            multiply_stage(sums, weights, feeder.ring + j * stage_bytes, n_tokens);
+            multiply_stage(sums, weights, address_of_stage(j), n_tokens);
         }
     }
     await_sums(sums);
@@ -78,9 +76,11 @@ struct Results {
 
 static_assert(sizeof(Results) <= tile_shared_bytes);
 
-DEVICE Results& results() { return *reinterpret_cast<Results*>(tile_memory); }
+DEVICE Results& results() { return *reinterpret_cast<Results*>(shared_memory); }
 
-DEVICE float4 each(float4 a, float4 b, auto combine) { return {combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z), combine(a.w, b.w)}; }
+DEVICE float4 each(float4 a, float4 b, auto combine) {
+    return {combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z), combine(a.w, b.w)};
+}
 
 // For whole units of aligned rows, without addends.
 template <bool gated>
@@ -88,7 +88,8 @@ DEVICE void store_quads(const ProductArguments& args, const Product& product, ui
     constexpr uint n_quads = gated ? 2 : 4, n_turns = batch_size * n_quads / 32;
     const uint quad = lane() % n_quads, row = 4 * (unit * n_quads + quad);
     const auto bias_of = [&](const Factor& factor) {
-        return factor.bias ? reinterpret_cast<const float4*>(factor.bias)[(blockIdx.y * factor.matrix.rows + row) / 4] : float4{};
+        return factor.bias ? reinterpret_cast<const float4*>(factor.bias)[(blockIdx.y * factor.matrix.rows + row) / 4]
+                           : float4{};
     };
     const float4 bias = bias_of(product.linear), gate_bias = bias_of(product.gate);
     float4 residuals[n_turns] = {};
@@ -115,24 +116,30 @@ DEVICE void store_quads(const ProductArguments& args, const Product& product, ui
     }
 }
 
-__device__ __noinline__ void store_any(const ProductArguments& args, const Product& product, uint unit, uint first, uint count) {
+__device__ __noinline__ void store_any(const ProductArguments& args, const Product& product, uint unit, uint first,
+                                       uint count) {
     for (uint token = lane() / 16; token < count; token += 2) {
         const Results::Destination& to = results().destinations[first + token];
         const float* const sums = &results().sums[warp()][token][0].x + lane() % strip_rows;
-        store_side(product, finish_of(args, blockIdx.y), to.pair, unit, lane() / strip_rows % 2, lane() % strip_rows, to.scale * sums[0], to.scale * sums[strip_rows]);
+        store_side(product, finish_of(args, blockIdx.y), to.pair, unit, lane() / strip_rows % 2, lane() % strip_rows,
+                   to.scale * sums[0], to.scale * sums[strip_rows]);
     }
 }
 
 DEVICE void store(const ProductArguments& args, const Product& product, uint unit, uint n_tokens, TileSums& sums) {
-    const bool aligned = (product.output.data | args.residual.data) % 16 == 0 && (product.output.stride | args.residual.stride) % 4 == 0;
-    const bool usual = aligned && product.linear.matrix.rows % 16 == 0 && !product.linear.addend.data && !product.gate.addend.data;
-    const bool gated = has_gate_matrix(product), smooth = args.activation == Curve::silu || args.activation == Curve::gelu_tanh;
+    const bool aligned =
+        (product.output.data | args.residual.data) % 16 == 0 && (product.output.stride | args.residual.stride) % 4 == 0;
+    const bool usual =
+        aligned && product.linear.matrix.rows % 16 == 0 && !product.linear.addend.data && !product.gate.addend.data;
+    const bool gated = has_gate_matrix(product),
+               smooth = args.activation == Curve::silu || args.activation == Curve::gelu_tanh;
 #pragma unroll 1
     for (uint first = 0; first < n_tokens; first += batch_size) {
 #pragma unroll
         for (uint i = 0; i < batch_size / 2; ++i) {
             float* const to = &results().sums[warp()][i / 4 * 8 + lane() % 4 * 2 + i % 2][0].x;
-            to[i / 2 % 2 * strip_rows + lane() / 4] = first == 0 ? sums[i / 4][i % 4] : sums[batch_size / 8 + i / 4][i % 4];
+            to[i / 2 % 2 * strip_rows + lane() / 4] =
+                first == 0 ? sums[i / 4][i % 4] : sums[batch_size / 8 + i / 4][i % 4];
         }
         __syncwarp();
         const uint count = min(n_tokens - first, batch_size);
@@ -158,7 +165,7 @@ DEVICE void multiply_tile(const ProductArguments& args) {
     if (args.pairs.lists) await_last_launch();
     const Work work = work_of(args.pairs, blockIdx.y);
     const Unit unit(product, type, work.expert, index);
-    if (layer * tile_tokens < work.n_pairs) unit.prefetch_start<type>(3);
+    if (lane() < 2 && layer * tile_tokens < work.n_pairs) prefetch_unit(product, type, work.expert, index, lane(), 3);
     await_last_launch();
 
     for (uint done = layer * tile_tokens; done < work.n_pairs; done += gridDim.z * tile_tokens) {
@@ -173,8 +180,10 @@ DEVICE void multiply_tile(const ProductArguments& args) {
 
         __syncthreads();
         if (threadIdx.x < tile_tokens) {
-            const uint token = pair / args.pairs.choices, first = pair % args.pairs.choices * product.linear.matrix.rows;
-            results().destinations[threadIdx.x] = {row_of(product.output, token) + first, row_of(args.residual, token) + first, scale, pair};
+            const uint token = pair / args.pairs.choices,
+                       first = pair % args.pairs.choices * product.linear.matrix.rows;
+            results().destinations[threadIdx.x] = {row_of(product.output, token) + first,
+                                                   row_of(args.residual, token) + first, scale, pair};
         }
         __syncthreads();
         if (index < product.n_units) store(args, product, index, n_tokens, sums);
@@ -186,7 +195,8 @@ DEVICE void multiply_tile(const ProductArguments& args) {
 
 // With several types in one kernel, the assembler no longer lets Hopper's products run in the background.
 #define TILE_KERNEL(type)                                                                                              \
-    extern "C" __global__ void __launch_bounds__(32 * tile_warps, 1) multiply_tiles_##type(const __grid_constant__ ProductArguments args) { \
+    extern "C" __global__ void __launch_bounds__(32 * tile_warps, 1)                                                   \
+        multiply_tiles_##type(const __grid_constant__ ProductArguments args) {                                         \
         multiply_tile<type>(args);                                                                                     \
     }
 

@@ -10,27 +10,14 @@ using TileSums = float[tile_tokens / 8][4];
 
 inline constexpr uint stage_bytes = tile_tokens * 128;
 
+DEVICE uint address_of_stage(uint stage) {
+    return static_cast<uint>(__cvta_generic_to_shared(shared_memory)) + stage * stage_bytes;
+}
 DEVICE uint place_in_stage(uint token, uint cell) { return 128 * token + cell_bytes * (cell ^ token % 8); }
-
-DEVICE void start_copy(uint shared, const uint4* from) {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from) : "memory");
-#else
-    *static_cast<uint4*>(__cvta_shared_to_generic(shared)) = *from;
-#endif
-}
-
-DEVICE void end_stage() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
 
 // Until all but the latest stage have arrived, for the whole group.
 DEVICE void await_stage(uint mode) {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group 1;" ::: "memory");
-#endif
+    await_copies<1>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     if (mode & 2) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
@@ -40,23 +27,27 @@ DEVICE void await_stage(uint mode) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 #define FOUR(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define ALL_SUMS FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7), FOUR(8), FOUR(9), FOUR(10), FOUR(11), FOUR(12), FOUR(13), FOUR(14), FOUR(15)
+#define ALL_SUMS                                                                                                       \
+    FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7), FOUR(8), FOUR(9), FOUR(10), FOUR(11),      \
+        FOUR(12), FOUR(13), FOUR(14), FOUR(15)
 
 // Hopper multiplies for four warps at once, in the background. This returns when the stage before is done.
 DEVICE void multiply_stage(TileSums& sums, const uint4 (&weights)[4], uint stage, uint) {
     // Eight tokens are 1,024 bytes, and the swizzle spans 128.
-    const uint64_t descriptor = (stage >> 4 & 0x3fff) | uint64_t{1} << 16 | uint64_t{1024 >> 4} << 32 | uint64_t{1} << 62;
+    const uint64_t descriptor =
+        (stage >> 4 & 0x3fff) | uint64_t{1} << 16 | uint64_t{1024 >> 4} << 32 | uint64_t{1} << 62;
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (uint i = 0; i < 4; ++i) {
         asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-                 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
-                 "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, "
-                 "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, "
-                 "%59, %60, %61, %62, %63"
-                 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
-                 : ALL_SUMS
-                 : "r"(weights[i].x), "r"(weights[i].y), "r"(weights[i].z), "r"(weights[i].w), "l"(descriptor + 2 * i));
+                     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
+                     "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, "
+                     "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, "
+                     "%59, %60, %61, %62, %63"
+                     "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
+                     : ALL_SUMS
+                     : "r"(weights[i].x), "r"(weights[i].y), "r"(weights[i].z), "r"(weights[i].w),
+                       "l"(descriptor + 2 * i));
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");

@@ -7,7 +7,8 @@ namespace llama::gpu {
 
 // Calls the body with the type as a constant.
 DEVICE void with_type(uint type, auto body) {
-#define TRY(known) if (type == known) return body.template operator()<known>();
+#define TRY(known)                                                                                                     \
+    if (type == known) return body.template operator()<known>();
     FOR_EACH_TYPE(TRY)
 #undef TRY
 }
@@ -26,12 +27,26 @@ DEVICE uint count_chunks(uint columns) { return (columns + chunk_columns - 1) / 
 
 DEVICE uint staged_row(Pairs pairs, uint pair) { return pairs.shares_input ? pair / pairs.choices : pair; }
 
+// Of the row's strip.
+DEVICE Address start_of(MatrixRow row) { return row.bodies & ~Address{127}; }
+
+// Where the j-th sixteen of a chunk's c-th 64 columns are: in which of its blocks, and which sixteen of that.
+template <uint type>
+DEVICE uint2 locate(uint c, uint j) {
+    constexpr uint size = geometry_of(type).weights;
+    if constexpr (size == 32) {
+        return {2 * c + j / 2, j % 2};
+    } else {
+        return {c / (size / 64), c % (size / 64) * 4 | j};
+    }
+}
+
 // Asks for the first chunks of a unit, and for all its scales. Two threads call it, as sides 0 and 1.
-DEVICE void prefetch_unit(const Product& product, uint expert, uint unit, uint side, uint n_chunks) {
+DEVICE void prefetch_unit(const Product& product, uint type, uint expert, uint unit, uint side, uint n_chunks) {
     const Matrix& matrix = product.linear.matrix;
-    const Geometry shape = geometry_of(matrix.type);
-    const MatrixRow row = find_unit_row(product, in_strips(matrix.type), expert, unit, side, 0);
-    const Address start = row.bodies & ~Address{127};
+    const Geometry shape = geometry_of(type);
+    const MatrixRow row = find_unit_row(product, in_strips(type), expert, unit, side, 0);
+    const Address start = start_of(row);
     const uint block_bytes = shape.cells * cell_bytes * strip_rows, all_bodies = matrix.n_blocks * block_bytes;
     prefetch(start, min(n_chunks * chunk_columns / shape.weights * block_bytes, all_bodies));
     prefetch(start + all_bodies, matrix.strip_bytes - all_bodies);
@@ -39,7 +54,8 @@ DEVICE void prefetch_unit(const Product& product, uint expert, uint unit, uint s
 
 struct Unit {
     DEVICE Unit(const Product& product, uint type, uint expert, uint unit) : n_blocks(product.linear.matrix.n_blocks) {
-        for (uint side = 0; side < 2; ++side) rows[side] = find_unit_row(product, in_strips(type), expert, unit, side, lane() / 4);
+        for (uint side = 0; side < 2; ++side)
+            rows[side] = find_unit_row(product, in_strips(type), expert, unit, side, lane() / 4);
     }
 
     struct Place {
@@ -50,8 +66,8 @@ struct Unit {
     // Of the lane's j-th sixteen weights in a chunk. Beyond the last block it gives that again, to meet zeros.
     template <uint type>
     DEVICE Place find(uint side, uint chunk, uint j) const {
-        const uint size = geometry_of(type).weights, per_chunk = chunk_columns / size, c = lane() % 4;
-        const uint within = size == 32 ? 2 * c + j / 2 : c / (size / 64), g = size == 32 ? j % 2 : c % (size / 64) * 4 | j;
+        constexpr uint per_chunk = chunk_columns / geometry_of(type).weights;
+        const auto [within, g] = locate<type>(lane() % 4, j);
         const uint index = per_chunk == 1 ? chunk : min(chunk * per_chunk + within, n_blocks - 1);
         return {find_block(rows[side], in_strips(type), index), g};
     }
@@ -67,17 +83,9 @@ struct Unit {
         if (first >= n_whole || lane() != 0) return;
 #pragma unroll 1
         for (uint side = 0; side < 2; ++side) {
-            prefetch((side == 0 ? rows[0].bodies : rows[1].bodies) + first * chunk_bytes<type>(), min(count, n_whole - first) * chunk_bytes<type>());
+            prefetch(start_of(side == 0 ? rows[0] : rows[1]) + first * chunk_bytes<type>(),
+                     min(count, n_whole - first) * chunk_bytes<type>());
         }
-    }
-
-    // As prefetch_unit.
-    template <uint type>
-    DEVICE void prefetch_start(uint n_chunks) const {
-        const Geometry shape = geometry_of(type);
-        prefetch_chunks<type>(0, n_chunks);
-        if (lane() != 0) return;
-        for (const MatrixRow& row : rows) prefetch(row.extras, (n_blocks * strip_rows * (shape.head + shape.tail) + 15) / 16 * 16);
     }
 
     // Sixteen weights, as eight pairs of halves.
@@ -94,12 +102,14 @@ struct Unit {
             const uint4 low = cell(block, 2 * g), high = cell(block, 2 * g + 1);
             const uint words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
             for (uint i = 0; i < 8; ++i) {
-                pairs[i] = type == F16 ? words[i] : two_halves(from_bits(words[i] << 16), from_bits(words[i] & 0xffff0000));
+                pairs[i] =
+                    type == F16 ? words[i] : two_halves(from_bits(words[i] << 16), from_bits(words[i] & 0xffff0000));
             }
         } else {
             // A byte under 0x64 is a half that is 1,024 more.
             const Codes found = unpack(type, block, g);
-            const __half2 zero = __float2half2_rn(1024 + found.zero), scale = as_halves(two_halves(found.scale, found.scale));
+            const __half2 zero = __float2half2_rn(1024 + found.zero),
+                          scale = as_halves(two_halves(found.scale, found.scale));
             const __half2 minimum = __float2half2_rn(found.minimum);
             const uint words[] = {found.bytes.x, found.bytes.y, found.bytes.z, found.bytes.w};
             for (uint i = 0; i < 8; ++i) {

@@ -1,128 +1,166 @@
-// A matrix times one token, which is bound by memory. Warps share out the chunks, and groups take turns at the units.
-#include "backends/cuda/kernels/units.cuh"
+// A matrix times one token, which is bound by memory. A group takes neighbouring units, and each of its warps a stretch
+// of their chunks. Lane 8c + r has row r of both strips, and the c-th 64 columns.
+#define BLOCKS_IN_SHARED_MEMORY
+#include "backends/cuda/kernels/vector_input.cuh"
 
 namespace llama::gpu {
 namespace {
 
-// A chunk of the input, as [j][c] for the c-th lane's j-th sixteen columns.
-struct CodeChunk {
-    uint4 codes[4][4];
-    float2 terms[4][4]; // their scale, and their sum
+// How a group's chunks, numbered unit by unit, are shared out.
+struct Share {
+    DEVICE Share(const ProductArguments& args, const Product& product)
+        : first_unit((blockIdx.x - product.first_group) * args.group_units),
+          n_units(min(product.n_units - first_unit, args.group_units)), n_chunks(count_chunks(args.columns)),
+          length((n_units * n_chunks + count_warps() - 1) / count_warps()) {}
+
+    DEVICE uint count() const { return min(length, n_units * n_chunks - min(warp() * length, n_units * n_chunks)); }
+
+    const uint first_unit, n_units, n_chunks, length;
 };
 
-struct FloatChunk {
-    float4 quads[16][4];
-};
+// A warp's place among them.
+struct Cursor {
+    DEVICE explicit Cursor(const Share& share)
+        : unit(warp() * share.length / share.n_chunks), chunk(warp() * share.length % share.n_chunks) {}
 
-static_assert(sizeof(CodeChunk) == code_chunk_bytes && sizeof(FloatChunk) == float_chunk_bytes);
-
-extern __shared__ uint4 input_memory[];
-
-// A lane's share of a chunk while the input is read.
-struct Eight {
-    float values[8];
-};
-
-DEVICE Eight load_eight(Address floats, uint chunk, uint columns) {
-    const uint first = chunk * chunk_columns + 8 * lane();
-    if (first >= columns) return {};
-    const float4 low = reinterpret_cast<const float4*>(floats)[first / 4], high = reinterpret_cast<const float4*>(floats)[first / 4 + 1];
-    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
-}
-
-DEVICE void keep_as_floats(const Eight& eight, FloatChunk& chunk) {
-    const float* const x = eight.values;
-    for (uint i = 0; i < 2; ++i) chunk.quads[lane() % 8 * 2 + i][lane() / 8] = {x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3]};
-}
-
-// In blocks of 32, as on the CPU.
-DEVICE void keep_as_codes(const Eight& eight, CodeChunk& chunk) {
-    float largest = 0, poison = 0;
-    for (const float x : eight.values) largest = fmaxf(largest, fabsf(x)), poison += x;
-    largest = lane_max<4>(largest);
-    const float inverse = largest > 1e-30f ? __fdividef(127, largest) : 0, scale = largest * (1.0f / 127);
-    uint words[2];
-    for (uint w = 0; w < 2; ++w) {
-        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-        const auto code = [&](uint i) { return __float_as_uint(fmaf(eight.values[4 * w + i], inverse, 12582912.0f)); };
-        words[w] = __byte_perm(__byte_perm(code(0), code(1), 0x40), __byte_perm(code(2), code(3), 0x40), 0x5410);
+    // True at the end of a unit.
+    DEVICE bool advance(const Share& share) {
+        if (++chunk < share.n_chunks) return false;
+        chunk = 0, ++unit;
+        return true;
     }
-    const int sum = __dp4a(static_cast<int>(words[0]), 0x01010101, __dp4a(static_cast<int>(words[1]), 0x01010101, 0));
-    // A NaN, which the maximum passes over, must still reach the result.
-    const float total = lane_sum<2>(fmaf(poison, 0, static_cast<float>(sum))) * scale;
-    const uint j = lane() / 2 % 4, c = lane() / 8;
-    reinterpret_cast<uint2*>(&chunk.codes[j][c])[lane() % 2] = {words[0], words[1]};
-    if (lane() % 2 == 0) chunk.terms[j][c] = {scale, total};
-}
 
-// Each warp keeps its own chunks, `at_once` at a time so that their loads overlap. Returns their sum of squares.
-template <uint at_once, bool has_gain>
-DEVICE float keep_input(const ProductArguments& args) {
-    const Address input = input_of(args.input, args.pairs, args.columns, blockIdx.y);
-    const uint n_chunks = count_chunks(args.columns);
-    float squares = 0;
-    for (uint first = warp(); first < n_chunks; first += at_once * count_warps()) {
-        Eight eights[at_once], gains[at_once];
+    uint unit, chunk;
+};
+
+struct Strips {
+    DEVICE void find(const Product& product, uint type, uint expert, uint unit) {
+        for (uint side = 0; side < 2; ++side)
+            starts[side] = start_of(find_unit_row(product, in_strips(type), expert, unit, side, 0));
+    }
+
+    Address starts[2];
+};
+
+// A warp's next few chunks, on their way into shared memory. That keeps more bytes in flight than registers could, and
+// needs nothing from the last launch.
+template <uint type>
+class Ring {
+public:
+    static constexpr Geometry shape = geometry_of(type);
+    static constexpr uint n_blocks = chunk_columns / shape.weights;
+    static constexpr uint block_body = shape.cells * cell_bytes * strip_rows,
+                          block_extra = (shape.head + shape.tail) * strip_rows;
+    static constexpr uint side_bytes = n_blocks * (block_body + block_extra), depth = ring_bytes / (2 * side_bytes);
+
+    DEVICE Ring(const Product& product, const Share& share, uint expert)
+        : product_(product), share_(share), expert_(expert), next_(share), n_left_(share.count()) {
+        strips_.find(product, type, expert, share.first_unit + next_.unit);
+#pragma unroll 1
+        for (uint slot = 0; slot < depth; ++slot) refill(slot);
+    }
+
+    DEVICE void refill(uint slot) {
+        if (n_left_ > 0) {
+            const uint first = next_.chunk * n_blocks, count = count_blocks(next_.chunk),
+                       all = product_.linear.matrix.n_blocks;
 #pragma unroll
-        for (uint i = 0; i < at_once; ++i) {
-            eights[i] = load_eight(input, first + i * count_warps(), args.columns);
-            if (has_gain) gains[i] = load_eight(args.norm.gain, first + i * count_warps(), args.columns);
+            for (uint side = 0; side < 2; ++side) {
+                const uint to = place_of(slot, side);
+                copy<n_blocks * block_body>(to, strips_.starts[side] + first * block_body, count * block_body);
+                copy<n_blocks * block_extra>(to + n_blocks * block_body,
+                                             strips_.starts[side] + (all * block_body + first * block_extra),
+                                             count * block_extra);
+            }
+            --n_left_;
+            if (next_.advance(share_)) strips_.find(product_, type, expert_, share_.first_unit + next_.unit);
         }
+        end_copies();
+    }
+
+    // Asks the second-level cache for what comes after the ring's contents.
+    DEVICE void look_ahead(uint n_chunks) const {
+        const uint count =
+            min(min(n_chunks, n_left_) * n_blocks, product_.linear.matrix.n_blocks - next_.chunk * n_blocks);
+        if (lane() < 2)
+            prefetch(strips_.starts[0] + (lane() == 0 ? 0 : strips_.starts[1] - strips_.starts[0]) +
+                         next_.chunk * n_blocks * block_body,
+                     count * block_body);
+    }
+
+    // Beyond the last block it gives that again, to meet zeros.
+    DEVICE Codes unpack_sixteen(uint slot, uint chunk, uint side, uint j) const {
+        const uint row = lane() % strip_rows, start = place_of(slot, side);
+        const MatrixRow kept{start + row * cell_bytes, start + n_blocks * block_body + row * (block_extra / strip_rows),
+                             product_.linear.matrix.codebook};
+        const auto [index, g] = locate<type>(lane() / strip_rows, j);
+        return unpack(type, find_block(kept, in_strips(type), min(index, count_blocks(chunk) - 1)), g);
+    }
+
+private:
+    static DEVICE uint place_of(uint slot, uint side) { return warp() * ring_bytes + (2 * slot + side) * side_bytes; }
+
+    DEVICE uint count_blocks(uint chunk) const {
+        return n_blocks == 1 ? 1 : min(product_.linear.matrix.n_blocks - chunk * n_blocks, n_blocks);
+    }
+
+    template <uint most>
+    static DEVICE void copy(uint to, Address from, uint bytes) {
 #pragma unroll
-        for (uint i = 0; i < at_once; ++i) {
-            const uint chunk = first + i * count_warps();
-            if (chunk >= n_chunks) break;
-            for (uint k = 0; has_gain && k < 8; ++k) {
-                squares += eights[i].values[k] * eights[i].values[k];
-                eights[i].values[k] *= gains[i].values[k];
-            }
-            if (is_float(args.products[0].linear.matrix.type)) {
-                keep_as_floats(eights[i], reinterpret_cast<FloatChunk*>(input_memory)[chunk]);
-            } else {
-                keep_as_codes(eights[i], reinterpret_cast<CodeChunk*>(input_memory)[chunk]);
-            }
+        for (int i = 0; 512 * i < static_cast<int>(most); ++i) {
+            const uint offset = 512 * i + cell_bytes * lane();
+            if (offset < bytes) start_copy(to + offset, reinterpret_cast<const uint4*>(from) + lane() + 32 * i);
         }
     }
-    __syncwarp();
-    return has_gain ? lane_sum<32>(squares) : 0;
-}
 
-DEVICE int dot_bytes(uint unsigned_bytes, uint signed_bytes, int sum) {
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
+    const Product& product_;
+    const Share& share_;
+    const uint expert_;
+    Cursor next_;
+    uint n_left_;
+    Strips strips_;
+};
+
+DEVICE int dot_bytes(uint4 weights, uint4 inputs) {
+    int sum = 0;
+    const auto add = [&](uint a, uint b) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); };
+    add(weights.x, inputs.x), add(weights.y, inputs.y), add(weights.z, inputs.z), add(weights.w, inputs.w);
     return sum;
 }
 
 template <uint type>
-DEVICE void add_codes(const Unit& unit, uint chunk, float (&sums)[2]) {
-    const CodeChunk& input = reinterpret_cast<const CodeChunk*>(input_memory)[chunk];
+DEVICE void add_codes(const Ring<type>& ring, uint slot, uint chunk, const CodeChunk& input, float (&sums)[2]) {
 #pragma unroll
     for (uint j = 0; j < 4; ++j) {
-        const uint4 x = input.codes[j][lane() % 4];
-        const auto [scale, total] = input.terms[j][lane() % 4];
+        const uint4 x = input.codes[j][lane() / strip_rows];
+        const auto [scale, total] = input.terms[j][lane() / strip_rows];
 #pragma unroll
         for (uint side = 0; side < 2; ++side) {
-            const auto [block, g] = unit.find<type>(side, chunk, j);
-            const Codes w = unpack(type, block, g);
-            const int dot = dot_bytes(w.bytes.x, x.x, dot_bytes(w.bytes.y, x.y, dot_bytes(w.bytes.z, x.z, dot_bytes(w.bytes.w, x.w, 0))));
-            const float product = static_cast<float>(dot) * scale;
-            sums[side] += w.zero != 0 ? w.scale * (product - w.zero * total) : fmaf(w.scale, product, w.minimum * total);
+            const Codes w = ring.unpack_sixteen(slot, chunk, side, j);
+            const float product = static_cast<float>(dot_bytes(w.bytes, x)) * scale;
+            sums[side] = w.zero != 0 ? fmaf(w.scale, product - w.zero * total, sums[side])
+                                     : fmaf(w.scale, product, fmaf(w.minimum, total, sums[side]));
         }
     }
 }
 
+// A chunk of floats is many loads by itself, so they go straight to registers.
 template <uint type>
-DEVICE void add_floats(const Unit& unit, uint chunk, float (&sums)[2]) {
-    const FloatChunk& input = reinterpret_cast<const FloatChunk*>(input_memory)[chunk];
+DEVICE void add_floats(const Strips& strips, uint n_blocks, uint chunk, const FloatChunk& input, float (&sums)[2]) {
+    constexpr uint n_cells = geometry_of(type).cells;
     const auto pair_of = [](uint word) {
-        return type == F16 ? __half22float2(as_halves(word)) : float2{from_bits(word << 16), from_bits(word & 0xffff0000)};
+        return type == F16 ? __half22float2(as_halves(word))
+                           : float2{from_bits(word << 16), from_bits(word & 0xffff0000)};
     };
 #pragma unroll
     for (uint quad = 0; quad < 16; ++quad) {
-        const float4 x = input.quads[quad][lane() % 4];
+        const float4 x = input.quads[quad][lane() / strip_rows];
+        const uint block = min(8 * chunk + lane() / strip_rows * 2 + quad / 8, n_blocks - 1);
 #pragma unroll
         for (uint side = 0; side < 2; ++side) {
-            const auto [block, g] = unit.find<type>(side, chunk, quad / 4);
-            const uint4 w = cell(block, type == F32 ? 4 * g + quad % 4 : 2 * g + quad % 4 / 2);
+            const Address cells =
+                strips.starts[side] + (block * n_cells * strip_rows + lane() % strip_rows) * cell_bytes;
+            const uint4 w = load_global<uint4>(cells, quad % 8 * n_cells / 8 * strip_rows);
             const float2 low = type == F32 ? float2{from_bits(w.x), from_bits(w.y)} : pair_of(quad % 2 ? w.z : w.x);
             const float2 high = type == F32 ? float2{from_bits(w.z), from_bits(w.w)} : pair_of(quad % 2 ? w.w : w.y);
             sums[side] = fmaf(low.x, x.x, fmaf(low.y, x.y, fmaf(high.x, x.z, fmaf(high.y, x.w, sums[side]))));
@@ -130,60 +168,104 @@ DEVICE void add_floats(const Unit& unit, uint chunk, float (&sums)[2]) {
     }
 }
 
-} // namespace
+// What each warp has of each unit that it met, at the sum of their numbers.
+struct Totals {
+    float squares[vector_warps];
+    float2 sums[most_group_units + vector_warps][strip_rows];
+};
 
-DEVICE void multiply_vector(const ProductArguments& args) {
-    __shared__ float2 warp_sums[2][vector_warps][strip_rows];
-    __shared__ float warp_squares[vector_warps];
-    const uint n_chunks = count_chunks(args.columns), chunks_ahead = args.variant * count_warps();
+static_assert(sizeof(Totals) <= vector_totals_bytes);
 
-    let_next_launch_start();
-    if (threadIdx.x == 2 && blockIdx.x == 0 && args.norm.gain) prefetch(args.norm.gain, args.norm.columns * sizeof(float));
-    if (args.pairs.chosen.data) await_last_launch();
-    const uint expert = work_of(args.pairs, blockIdx.y).expert;
-    const auto prefetch_group = [&](uint group) {
-        if (threadIdx.x >= 2 || group >= args.n_groups || chunks_ahead == 0) return;
-        const Product& product = product_of(args, group);
-        prefetch_unit(product, expert, group - product.first_group, threadIdx.x, chunks_ahead);
-    };
-    prefetch_group(blockIdx.x);
-    await_last_launch();
-    warp_squares[warp()] = args.norm.gain ? keep_input<2, true>(args) : keep_input<4, false>(args);
-
-    for (uint group = blockIdx.x, turn = 0; group < args.n_groups; group += gridDim.x, ++turn) {
-        prefetch_group(group + gridDim.x);
-        const Product& product = product_of(args, group);
-        float sums[2] = {};
-        with_type(product.linear.matrix.type, [&]<uint type>() {
-            const Unit unit(product, type, expert, group - product.first_group);
+// Calls add(chunk, sums) for each of the warp's chunks, and start(unit) before the first of each unit.
+DEVICE void sum_chunks(const Share& share, Totals& totals, auto start, auto add) {
+    Cursor at(share);
 #pragma unroll 1
-            for (uint chunk = warp(); chunk < n_chunks; chunk += count_warps()) {
-                if (warp() == 0 && chunks_ahead) unit.prefetch_chunks<type>(chunk + chunks_ahead, count_warps());
-                if constexpr (type == F32 || type == F16 || type == BF16) {
-                    add_floats<type>(unit, chunk, sums);
-                } else {
-                    add_codes<type>(unit, chunk, sums);
-                }
-            }
-        });
-        warp_sums[turn % 2][warp()][lane() / 4] = {lane_sum<4>(sums[0]), lane_sum<4>(sums[1])};
-        __syncthreads();
-        if (warp() != count_warps() - 1 || lane() >= 2 * strip_rows) continue;
-
-        const uint side = lane() / strip_rows, row = lane() % strip_rows;
-        float first = 0, second = 0, squares = 0;
-        for (uint w = 0; w < count_warps(); ++w) {
-            first += warp_sums[turn % 2][w][row].x;
-            second += warp_sums[turn % 2][w][row].y;
-            squares += warp_squares[w];
+    for (uint left = share.count(); left > 0;) {
+        const uint unit = at.unit;
+        float sums[2] = {};
+        start(unit);
+#pragma unroll 1
+        do add(at.chunk, sums);
+        while (--left > 0 && !at.advance(share));
+        for (float& sum : sums) {
+            for (uint step = strip_rows; step < 32; step *= 2) sum += __shfl_xor_sync(~0u, sum, step);
         }
-        const float factor = args.norm.gain ? rsqrtf(squares / static_cast<float>(args.norm.columns) + args.norm.epsilon) : 1;
-        store_side(product, finish_of(args, expert), blockIdx.y, group - product.first_group, side, row, factor * first, factor * second);
+        totals.sums[unit + warp()][lane() % strip_rows] = {sums[0], sums[1]};
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * vector_warps, 4) stream_vector(const __grid_constant__ ProductArguments args) { multiply_vector(args); }
-extern "C" __global__ void __launch_bounds__(32 * vector_warps, 3) stream_vector3(const __grid_constant__ ProductArguments args) { multiply_vector(args); }
-extern "C" __global__ void __launch_bounds__(32 * vector_warps, 2) stream_vector2(const __grid_constant__ ProductArguments args) { multiply_vector(args); }
+DEVICE void store_totals(const ProductArguments& args, const Product& product, const Share& share, uint expert,
+                         const Totals& totals) {
+    float squares = 0;
+    for (uint w = 0; args.norm.gain && w < count_warps(); ++w) squares += totals.squares[w];
+    const float factor = args.norm.gain ? rsqrtf(__fdividef(squares, args.norm.columns) + args.norm.epsilon) : 1;
+    for (uint i = threadIdx.x; i < share.n_units * 2 * strip_rows; i += blockDim.x) {
+        const uint unit = i / (2 * strip_rows), row = i % strip_rows;
+        float first = 0, second = 0;
+        for (uint w = unit * share.n_chunks / share.length; w * share.length < (unit + 1) * share.n_chunks; ++w) {
+            first += totals.sums[unit + w][row].x;
+            second += totals.sums[unit + w][row].y;
+        }
+        store_side(product, finish_of(args, expert), blockIdx.y, share.first_unit + unit, i / strip_rows % 2, row,
+                   factor * first, factor * second);
+    }
+}
+
+// Not inlined, since it is the same for every type.
+__device__ __noinline__ void await_input(const ProductArguments& args, Totals& totals, char* kept) {
+    await_last_launch();
+    totals.squares[warp()] = args.norm.gain ? keep_input<2, true>(args, kept) : keep_input<7, false>(args, kept);
+    __syncthreads();
+}
+
+} // namespace
+
+// Shared memory holds the warps' rings, the totals and the input.
+extern "C" __global__ void __maxnreg__(96) stream_vector(const __grid_constant__ ProductArguments args) {
+    const Product& product = product_of(args, blockIdx.x);
+    const Share share(args, product);
+    const uint rings = is_float(product.linear.matrix.type) ? 0 : count_warps() * ring_bytes;
+    Totals& totals = *reinterpret_cast<Totals*>(shared_memory + rings);
+    char* const kept = shared_memory + rings + vector_totals_bytes;
+
+    let_next_launch_start();
+    if (threadIdx.x == 0 && blockIdx.x == 0 && args.norm.gain)
+        prefetch(args.norm.gain, args.norm.columns * sizeof(float));
+    if (args.pairs.chosen.data) await_last_launch();
+    const Work work = work_of(args.pairs, blockIdx.y);
+    if (work.n_pairs == 0) return;
+    const uint expert = work.expert;
+
+    with_type(product.linear.matrix.type, [&]<uint type>() {
+        if constexpr (is_float(type)) {
+            if (lane() < 2 && warp() < share.n_units)
+                prefetch_unit(product, type, expert, share.first_unit + warp(), lane(), 4);
+            await_input(args, totals, kept);
+            Strips strips;
+            const auto start = [&](uint unit) { strips.find(product, type, expert, share.first_unit + unit); };
+            sum_chunks(share, totals, start, [&](uint chunk, float (&sums)[2]) {
+                add_floats<type>(strips, product.linear.matrix.n_blocks, chunk,
+                                 reinterpret_cast<FloatChunk*>(kept)[chunk], sums);
+            });
+        } else {
+            Ring<type> ring(product, share, expert);
+            ring.look_ahead(args.variant);
+            await_input(args, totals, kept);
+            uint slot = 0;
+            sum_chunks(
+                share, totals, [](uint) {},
+                [&](uint chunk, float (&sums)[2]) {
+                    await_copies<Ring<type>::depth - 1>();
+                    __syncwarp();
+                    add_codes(ring, slot, chunk, reinterpret_cast<CodeChunk*>(kept)[chunk], sums);
+                    __syncwarp();
+                    ring.refill(slot);
+                    slot = slot + 1 == Ring<type>::depth ? 0 : slot + 1;
+                });
+        }
+    });
+    __syncthreads();
+    store_totals(args, product, share, expert, totals);
+}
 
 } // namespace llama::gpu

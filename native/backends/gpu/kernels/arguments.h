@@ -151,6 +151,8 @@ struct ProductArguments {
     Curve activation;
     float scale;
     uint variant;
+    uint group_units;
+    uint padding;
 };
 
 // A variant of a product is its type with these.

@@ -13,6 +13,7 @@ DEVICE uint4 load_cell(Address cells, uint i) { return ((uint4*)cells)[i]; }
 DEVICE uint load_word(Address at) { return ((uint*)at)[0]; }
 DEVICE uint load_short(Address at) { return load_word(at - (uint(at) & 2)) >> (uint(at) & 2) * 8 & 0xffff; }
 DEVICE uint load_byte(Address at) { return load_word(at - (uint(at) & 3)) >> (uint(at) & 3) * 8 & 0xff; }
+DEVICE uint load_entry(Address codebook, uint i) { return ((uint*)codebook)[i]; }
 
 DEVICE float from_half(uint bits) { return f16tof32(bits & 0xffff); }
 DEVICE float from_bits(uint bits) { return asfloat(bits); }

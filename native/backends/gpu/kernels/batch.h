@@ -25,7 +25,9 @@ DEVICE Slots part_of(Slots all, uint part, uint n_parts) {
     return slots;
 }
 
-DEVICE Address* pages_of(Batch batch, TokenRun* run, Cache cache) { return (Address*)batch.pages + run->pages[cache.pool]; }
+DEVICE Address* pages_of(Batch batch, TokenRun* run, Cache cache) {
+    return (Address*)batch.pages + run->pages[cache.pool];
+}
 
 DEVICE Address find_head(Address* pages, Cache cache, uint slot, uint head) {
     return pages[slot / slots_in_page] + Address(slot % slots_in_page) * cache.slot_bytes +
@@ -48,7 +50,8 @@ DEVICE float blend_factor(AttentionArguments args, uint head, float top, float s
 }
 
 // Takes one dimension of a query's blend of one part of its slots.
-DEVICE void store_part(AttentionArguments args, uint row, uint head, uint part, uint i, float blend, float top, float sum) {
+DEVICE void store_part(AttentionArguments args, uint row, uint head, uint part, uint i, float blend, float top,
+                       float sum) {
     if (args.n_parts == 1) {
         row_of(args.output, row)[head * args.cache.values.size + i] = blend * blend_factor(args, head, top, sum);
         return;

@@ -47,7 +47,8 @@ DEVICE Block find_block(MatrixRow row, Format format, uint index) {
         return whole;
     }
     const Address head = row.extras + Address(index) * (strip_rows * extra_bytes);
-    const Block split = {head, row.bodies + Address(index) * (strip_rows * body_bytes), head + shape.head, row.codebook, false};
+    const Block split = {head, row.bodies + Address(index) * (strip_rows * body_bytes), head + shape.head, row.codebook,
+                         false};
     return split;
 }
 

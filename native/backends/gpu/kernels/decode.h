@@ -37,7 +37,8 @@ DEVICE Sixteen decode(MatrixRow row, Format format, uint index) {
     } else {
         const Codes found = unpack(format.type, block, g);
         [unroll] for (uint i = 0; i < 4; ++i) {
-            weights.quads[i] = (four_raised_bytes(found.bytes[i]) - (256.0f + found.zero)) * found.scale + found.minimum;
+            weights.quads[i] =
+                (four_raised_bytes(found.bytes[i]) - (256.0f + found.zero)) * found.scale + found.minimum;
         }
     }
     return weights;

@@ -80,7 +80,7 @@ KERNEL(list_pairs, ListArguments) {
     for (uint token = thread; token < args.n_tokens; token += 128) {
         uint found = args.chosen.width;
         for (uint choice = 0; choice < args.chosen.width; ++choice) {
-            if (uint(row_of(args.chosen, token)[choice]) == group.x) found = choice;
+            if (row_of(args.chosen, token)[choice] == float(group.x)) found = choice;
         }
         if (found == args.chosen.width) continue;
         uint place;

@@ -83,7 +83,8 @@ DEVICE Codes unpack_q6_k(Block block, uint g) {
 DEVICE Codes unpack_iq4_xs(Block block, uint g) {
     const uint low = bits(load_two_shorts(block.head + 4), g / 2 * 4, 4);
     const uint top = bits(load_short(block.head + 2), g / 2 * 2, 2);
-    return iq4_levels(fields(cell(block, g / 2), g % 2 * 4, 4), load_half(block.head) * (float(low | top << 4) - 32.0f));
+    return iq4_levels(fields(cell(block, g / 2), g % 2 * 4, 4),
+                      load_half(block.head) * (float(low | top << 4) - 32.0f));
 }
 
 DEVICE Codes unpack_mxfp4(Block block, uint g) {
@@ -116,12 +117,12 @@ DEVICE Codes unpack_tq1_0(Block block, uint g) {
 
 // A codebook holds a byte for each weight: its magnitude, or for IQ1 eight times its value plus 128.
 DEVICE uint4 entries_of_eight(Block block, uint first, uint second) {
-    const Address a = block.codebook + 8 * first, b = block.codebook + 8 * second;
-    return make_uint4(load_word(a), load_word(a + 4), load_word(b), load_word(b + 4));
+    return make_uint4(load_entry(block.codebook, 2 * first), load_entry(block.codebook, 2 * first + 1),
+                      load_entry(block.codebook, 2 * second), load_entry(block.codebook, 2 * second + 1));
 }
 
 DEVICE uint entry_of_four(Block block, uint indices, uint top_bits, uint n) {
-    return load_word(block.codebook + 4 * (bits(indices, 8 * n, 8) | bits(top_bits, n, 1) << 8));
+    return load_entry(block.codebook, bits(indices, 8 * n, 8) | bits(top_bits, n, 1) << 8);
 }
 
 DEVICE uint4 entries_of_four(Block block, uint indices, uint top_bits) {
@@ -187,7 +188,8 @@ DEVICE Codes unpack_iq1_s(Block block, uint g) {
 DEVICE Codes unpack_iq1_m(Block block, uint g) {
     const uint tops = byte_of(block, 32 + g), low = load_two_shorts(block.tail), high = load_two_shorts(block.tail + 4);
     const uint scale = bits(low, 12, 4) | low >> 28 << 4 | bits(high, 12, 4) << 8 | high >> 28 << 12;
-    return shifted(block, g, tops, tops >> 4, from_half(scale), bits(g < 8 ? low : high, g / 4 % 2 * 16 + g % 4 * 3, 3));
+    return shifted(block, g, tops, tops >> 4, from_half(scale),
+                   bits(g < 8 ? low : high, g / 4 % 2 * 16 + g % 4 * 3, 3));
 }
 
 DEVICE Codes unpack(uint type, Block block, uint g) {

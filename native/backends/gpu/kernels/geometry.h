@@ -8,7 +8,7 @@
 #include "arguments.h"
 
 #ifdef __CUDACC__
-#define INLINE __host__ __device__ __forceinline__
+#define INLINE constexpr __host__ __device__ __forceinline__
 #elif defined(__cplusplus)
 #define INLINE inline
 #else

@@ -10,8 +10,9 @@ DEVICE uint* list_of(Pairs pairs, uint expert) { return (uint*)pairs.lists + exp
 DEVICE Work work_of(Pairs pairs, uint y) {
     Work work = {y, pairs.n_tokens};
     if (pairs.one_each != 0) {
-        work.expert = uint(value_or(pairs.chosen, y / pairs.choices, y % pairs.choices, float(y % pairs.choices)));
-        work.n_pairs = 1;
+        const float expert = value_or(pairs.chosen, y / pairs.choices, y % pairs.choices, float(y % pairs.choices));
+        work.expert = uint(max(expert, 0.0f));
+        work.n_pairs = expert < 0.0f ? 0 : 1;
     } else if (pairs.lists != 0) {
         work.n_pairs = list_of(pairs, y)[0];
     }
@@ -66,10 +67,12 @@ DEVICE void store_result(Product product, Finish finish, uint pair, uint row, fl
 }
 
 // These take the sums of the i-th row of each of a unit's strips. With a gate, side 0 stores the one result.
-DEVICE void store_side(Product product, Finish finish, uint pair, uint unit, uint side, uint i, float first, float second) {
+DEVICE void store_side(Product product, Finish finish, uint pair, uint unit, uint side, uint i, float first,
+                       float second) {
     const bool gated = has_gate_matrix(product);
     if (gated && side == 1) return;
-    store_result(product, finish, pair, row_in_unit(product, unit, side, i), side == 0 ? first : second, gated ? second : 0.0f);
+    store_result(product, finish, pair, row_in_unit(product, unit, side, i), side == 0 ? first : second,
+                 gated ? second : 0.0f);
 }
 
 DEVICE void store_unit(Product product, Finish finish, uint pair, uint unit, uint i, float first, float second) {

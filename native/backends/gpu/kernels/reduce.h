@@ -1,4 +1,5 @@
-// Sums and maxima over a group, in a fixed order and without subgroups. Every thread must call them, and gets the result.
+// Sums and maxima over a group, in a fixed order and without subgroups. Every thread must call them, and gets the
+// result.
 #pragma once
 
 groupshared float thread_values[128], eighths[16];

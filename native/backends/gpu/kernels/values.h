@@ -24,7 +24,8 @@ DEVICE float squash(float x) {
 // Abramowitz and Stegun's 7.1.26, which is good to 1.5e-7.
 DEVICE float normal_probability(float x) {
     const float z = abs(x) * 0.70710678f, t = 1.0f / (1.0f + 0.3275911f * z);
-    const float series = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    const float series =
+        0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
     const float tail = 0.5f * t * series * exp(-z * z);
     return x < 0.0f ? tail : 1.0f - tail;
 }

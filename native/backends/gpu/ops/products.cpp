@@ -22,21 +22,33 @@ uint count_chunks(const op::MatMul& op) { return divide_up<uint>(op.columns(), c
 uint inputs_per_token(const op::MatMul& op) { return op.in.width / op.columns(); }
 bool is_aligned(Rows rows) { return rows.data % 16 == 0 && rows.stride % 4 == 0; }
 
-uint tokens_per_matrix(const op::MatMul& op, uint n_rows) { return divide_up(n_rows * op.choices(), count_experts(op)); }
+uint tokens_per_matrix(const op::MatMul& op, uint n_rows) {
+    return divide_up(n_rows * op.choices(), count_experts(op));
+}
+
+uint vector_shared_bytes(const op::MatMul& op, bool for_floats, uint n_warps) {
+    return vector_totals_bytes + (for_floats ? count_chunks(op) * float_chunk_bytes
+                                             : count_chunks(op) * code_chunk_bytes + n_warps * ring_bytes);
+}
 
 Method choose_method(const op::MatMul& op, const Scripter& s) {
     const uint n_tokens = tokens_per_matrix(op, s.n_rows);
     if (!s.traits.twins) return n_tokens <= 12 ? Method::vectors : Method::tiles;
     const bool has_floats = std::ranges::any_of(op.products, [](const op::MatMul::Product& product) {
-        return is_float(static_cast<uint>(product.linear.weight->type)) || (product.gate && is_float(static_cast<uint>(product.gate.weight->type)));
+        return is_float(static_cast<uint>(product.linear.weight->type)) ||
+               (product.gate && is_float(static_cast<uint>(product.gate.weight->type)));
     });
-    const bool fits = count_chunks(op) * (has_floats ? float_chunk_bytes : code_chunk_bytes) <= most_input_bytes;
-    if (fits && n_tokens <= (op.experts ? 1 : tune("T_VEC", 1)) && s.n_rows * op.choices() <= max_groups) return Method::twin_vector;
-    return n_tokens <= (op.experts ? tune("T_EBATCH", 12) : tune("T_BATCH", 32)) ? Method::twin_batch : Method::twin_tiles;
+    const bool fits = std::max(vector_shared_bytes(op, has_floats, 2), vector_shared_bytes(op, false, 2)) <=
+                      s.traits.max_shared_bytes;
+    if (fits && n_tokens <= (op.experts ? 1 : tune("T_VEC", 1)) && s.n_rows * op.choices() <= max_groups)
+        return Method::twin_vector;
+    return n_tokens <= (op.experts ? tune("T_EBATCH", 12) : tune("T_BATCH", 32)) ? Method::twin_batch
+                                                                                 : Method::twin_tiles;
 }
 
 std::string_view tile_twin(uint type) {
-#define TRY(known) if (type == known) return "multiply_tiles_" #known;
+#define TRY(known)                                                                                                     \
+    if (type == known) return "multiply_tiles_" #known;
     FOR_EACH_TYPE(TRY)
 #undef TRY
     return {};
@@ -74,12 +86,14 @@ private:
 
     // The twins for few tokens have the code for every type, but keep their input in one form.
     bool go_together(const Product& a, const Product& b) const {
-        if (!s_.traits.twins || method_ == Method::twin_tiles) return variant_of(a.linear.matrix) == variant_of(b.linear.matrix);
+        if (!s_.traits.twins || method_ == Method::twin_tiles)
+            return variant_of(a.linear.matrix) == variant_of(b.linear.matrix);
         return is_float(a.linear.matrix.type) == is_float(b.linear.matrix.type);
     }
 
     Factor factor_of(const Linear& linear) {
-        return {linear ? *s_.weights.matrix(linear.weight) : Matrix{}, s_.weights.floats(linear.bias), s_.rows(linear.addend)};
+        return {linear ? *s_.weights.matrix(linear.weight) : Matrix{}, s_.weights.floats(linear.bias),
+                s_.rows(linear.addend)};
     }
 
     Rows multiply_alone(const Factor& factor, uint width) {
@@ -97,7 +111,8 @@ private:
             pairs.chosen = s_.rows(op_.experts);
         } else if (op_.experts) {
             pairs.lists = s_.scratch(sizeof(uint) * count_experts(op_) * (s_.n_rows + 1));
-            s_.launch("list_pairs", {count_experts(op_), 1, 1}, ListArguments{s_.rows(op_.experts), pairs.lists, s_.n_rows});
+            s_.launch("list_pairs", {count_experts(op_), 1, 1},
+                      ListArguments{s_.rows(op_.experts), pairs.lists, s_.n_rows});
         }
     }
 
@@ -107,8 +122,10 @@ private:
         Rows& input = common_.input = s_.rows(norm ? norm->in : op_.in);
         if (norm) common_.norm = {s_.weights.floats(norm->gain), norm->epsilon, columns};
         if (!is_aligned(input) || columns != padded) {
-            const Rows aligned{s_.scratch(sizeof(float) * s_.n_rows * per_token * padded), per_token * padded, per_token * padded};
-            s_.launch_by_row("arrange_rows", aligned.width, ArrangeArguments{input, aligned, columns, padded, columns, padded, per_token});
+            const Rows aligned{s_.scratch(sizeof(float) * s_.n_rows * per_token * padded), per_token * padded,
+                               per_token * padded};
+            s_.launch_by_row("arrange_rows", aligned.width,
+                             ArrangeArguments{input, aligned, columns, padded, columns, padded, per_token});
             input = aligned;
         }
         if (method_ != Method::twin_batch && method_ != Method::twin_tiles) return;
@@ -116,17 +133,21 @@ private:
         const size_t n_inputs = size_t{s_.n_rows} * per_token;
         const Address halves = s_.scratch(2 * n_inputs * count_chunks(op_) * chunk_columns);
         common_.input_scales = s_.scratch(sizeof(float) * n_inputs);
-        const StageArguments stage{input, common_.norm, halves, common_.input_scales, padded, per_token, method_ == Method::twin_tiles};
-        s_.launch("stage_rows", {static_cast<uint>(n_inputs), 1, 1}, stage).threads = 32 * std::clamp(divide_up(count_chunks(op_), 2u), 1u, stage_warps);
+        const StageArguments stage{
+            input, common_.norm, halves, common_.input_scales, padded, per_token, method_ == Method::twin_tiles};
+        s_.launch("stage_rows", {static_cast<uint>(n_inputs), 1, 1}, stage).threads =
+            32 * std::clamp(divide_up(count_chunks(op_), 2u), 1u, stage_warps);
         input = {halves, 0, 0};
     }
 
     // Numbers the products' groups, when each takes `n_units` units.
     static void place(ProductArguments& arguments, const std::vector<Product>& products, uint n_units) {
         arguments.n_groups = 0;
+        arguments.group_units = n_units;
         for (size_t i = 0; i < max_products; ++i) {
             Product& product = arguments.products[i] = i < products.size() ? products[i] : Product{};
-            product.n_units = divide_up(product.linear.matrix.rows, product.gate.matrix.data ? strip_rows : 2 * strip_rows);
+            product.n_units =
+                divide_up(product.linear.matrix.rows, product.gate.matrix.data ? strip_rows : 2 * strip_rows);
             product.first_group = arguments.n_groups;
             arguments.n_groups += divide_up(product.n_units, n_units);
         }
@@ -141,7 +162,8 @@ private:
         const auto start = [&](std::string_view kernel, uint n_units, uint tokens_at_once) -> Launch& {
             place(arguments, products, n_units);
             arguments.n_layers = divide_up(n_tokens, tokens_at_once);
-            return s_.launch(kernel, {arguments.n_groups, height, arguments.n_layers}, arguments, s_.traits.twins ? 0 : arguments.variant);
+            return s_.launch(kernel, {arguments.n_groups, height, arguments.n_layers}, arguments,
+                             s_.traits.twins ? 0 : arguments.variant);
         };
         arguments.variant = variant_of(products.front().linear.matrix);
 
@@ -152,17 +174,26 @@ private:
             break;
         case Method::tiles: start("multiply_tiles", 4, 64); break;
         case Method::twin_vector: {
-            // Its groups stay, and take turns at the units. They leave room for the next launch to start.
-            arguments.variant = tune("T_AHEAD", 2); // TUNE
-            Launch& launch = start(tune("T_REG", 4) == 4 ? "stream_vector" : tune("T_REG", 4) == 3 ? "stream_vector3" : "stream_vector2", 1, 1);
-            const uint n_warps = warps_for_chunks(tune("T_WARPS", vector_warps));
-            const uint most_groups = divide_up(n_processors * (tune("T_RESIDENT", 16) / n_warps), height);
-            launch.groups[0] = divide_up(arguments.n_groups, divide_up(arguments.n_groups, most_groups));
+            // One group for each processor, which leaves room for the next launch to start.
+            arguments.variant = tune("T_AHEAD", 0); // TUNE
+            const bool for_floats = is_float(products.front().linear.matrix.type);
+            const uint wanted = n_processors * (for_floats    ? 2
+                                                : op_.experts ? tune("T_EGROUPS", 2)
+                                                              : tune("T_GROUPS", 1));
+            uint n_units = 1, n_warps = tune("T_WARPS", 8);
+            while (place(arguments, products, n_units),
+                   arguments.n_groups * height > wanted && n_units < most_group_units)
+                ++n_units;
+            n_warps = std::min(n_warps, n_units * n_chunks);
+            while (vector_shared_bytes(op_, for_floats, n_warps) > s_.traits.max_shared_bytes) --n_warps;
+            Launch& launch = start("stream_vector", n_units, 1);
             launch.threads = 32 * n_warps;
-            launch.shared_bytes = n_chunks * (is_float(products.front().linear.matrix.type) ? float_chunk_bytes : code_chunk_bytes);
+            launch.shared_bytes = vector_shared_bytes(op_, for_floats, n_warps);
             break;
         }
-        case Method::twin_batch: start("stream_batch", 1, batch_tokens).threads = 32 * warps_for_chunks(tune("T_BWARPS", batch_warps)); break;
+        case Method::twin_batch:
+            start("stream_batch", 1, batch_tokens).threads = 32 * warps_for_chunks(tune("T_BWARPS", batch_warps));
+            break;
         case Method::twin_tiles: {
             // The tile that fills the last wave best. A group's fixed costs are about those of two warps.
             const auto cost = [&](uint n_warps) {
@@ -195,16 +226,21 @@ const op::Norm* fused_norm(size_t index, Scripter& s) {
 
 size_t scratch_for(const op::MatMul& op, size_t n_rows) {
     const size_t lists = op.experts ? sizeof(uint) * count_experts(op) * (n_rows + 1) : 0;
-    const size_t aligned = op.columns() % 32 != 0 || op.in.first_column % 4 != 0 ? sizeof(float) * padded_columns(op) : 0;
-    size_t bytes = lists + n_rows * inputs_per_token(op) * (aligned + 2 * count_chunks(op) * chunk_columns + sizeof(float));
+    const size_t aligned =
+        op.columns() % 32 != 0 || op.in.first_column % 4 != 0 ? sizeof(float) * padded_columns(op) : 0;
+    size_t bytes =
+        lists + n_rows * inputs_per_token(op) * (aligned + 2 * count_chunks(op) * chunk_columns + sizeof(float));
     for (const op::MatMul::Product& product : op.products) {
-        if (product.gate && product.gate.weight->type != product.linear.weight->type) bytes += sizeof(float) * n_rows * product.out.width + alignment;
+        if (product.gate && product.gate.weight->type != product.linear.weight->type)
+            bytes += sizeof(float) * n_rows * product.out.width + alignment;
     }
     return bytes + 4 * alignment;
 }
 
 void write(const op::MatMul& op, Scripter& s) {
-    if (const char* only = std::getenv("T_ONLY"); only && op.products[0].linear.weight->name.find(only) == std::string::npos) return; // TUNE
+    if (const char* only = std::getenv("T_ONLY");
+        only && op.products[0].linear.weight->name.find(only) == std::string::npos)
+        return; // TUNE
     ProductWriter(op, s).write();
 }
 
@@ -213,7 +249,8 @@ void write(const op::Route& op, Scripter& s) {
     s.launch_by_row("route_tokens", 1,
                     RouteArguments{s.rows(op.logits), s.rows(op.experts), s.rows(op.shares), s.weights.floats(op.bias),
                                    s.weights.floats(op.expert_scales), op.normalize, routing.sigmoid,
-                                   static_cast<uint>(routing.n_groups), static_cast<uint>(routing.n_open_groups), routing.scale});
+                                   static_cast<uint>(routing.n_groups), static_cast<uint>(routing.n_open_groups),
+                                   routing.scale});
 }
 
 void write(const op::MixExperts& op, Scripter& s) {

@@ -11,7 +11,8 @@ constexpr uint scan_tokens = 256;
 ScanArguments scan_of(const ScanHeads& heads, Value out, Scripter& s) {
     ScanArguments arguments{};
     arguments.batch = s.batch;
-    arguments.queries = s.rows(heads.queries), arguments.keys = s.rows(heads.keys), arguments.values = s.rows(heads.values);
+    arguments.queries = s.rows(heads.queries), arguments.keys = s.rows(heads.keys),
+    arguments.values = s.rows(heads.values);
     arguments.output = s.rows(out);
     arguments.state = static_cast<uint>(heads.state);
     arguments.n_heads = heads.count, arguments.n_keys = heads.n_keys, arguments.tiled = heads.tiled;
@@ -32,7 +33,8 @@ void scan(Scan kind, ScanArguments arguments, Scripter& s) {
     arguments.variant = static_cast<uint>(kind) + 256 * depth;
     arguments.count = scan_tokens;
     for (; arguments.first < s.shape.longest_run; arguments.first += scan_tokens) {
-        s.launch("scan_states", {divide_up(arguments.value_size, scan_columns), arguments.n_heads, s.shape.n_runs}, arguments, arguments.variant);
+        s.launch("scan_states", {divide_up(arguments.value_size, scan_columns), arguments.n_heads, s.shape.n_runs},
+                 arguments, arguments.variant);
     }
 }
 
@@ -40,9 +42,16 @@ void scan(Scan kind, ScanArguments arguments, Scripter& s) {
 
 void write(const op::Convolve& op, Scripter& s) {
     const uint n_taps = op.n_taps();
-    const Rows taps = op.taps ? Rows{s.weights.floats(op.taps), n_taps, n_taps} : Rows{s.send(op.fixed_taps), 0, n_taps};
-    const ConvolveArguments arguments{s.batch, s.rows(op.in), taps, s.rows(op.out), s.weights.floats(op.bias),
-                                      static_cast<uint>(op.state), static_cast<uint>(op.dilation), op.silu};
+    const Rows taps =
+        op.taps ? Rows{s.weights.floats(op.taps), n_taps, n_taps} : Rows{s.send(op.fixed_taps), 0, n_taps};
+    const ConvolveArguments arguments{s.batch,
+                                      s.rows(op.in),
+                                      taps,
+                                      s.rows(op.out),
+                                      s.weights.floats(op.bias),
+                                      static_cast<uint>(op.state),
+                                      static_cast<uint>(op.dilation),
+                                      op.silu};
     s.launch_by_row("convolve_rows", op.in.width, arguments);
     s.launch("remember_rows", {groups_for(op.in.width), s.shape.n_runs, 1}, arguments);
 }

@@ -5,18 +5,26 @@ namespace llama::gpu {
 void write(const op::NgramLookup& op, Scripter& s) {
     static_assert(sizeof(op::NgramLookup::Head) == sizeof(NgramHead));
     const uint n_heads = op.heads.size(), columns = op.table->columns;
-    const NgramArguments arguments{s.batch, s.send(op.multipliers), s.send(op.heads), s.scratch(sizeof(uint) * s.n_rows * n_heads),
-                                   static_cast<uint>(op.multipliers.size()), n_heads, static_cast<uint>(op.state), op.boundary,
+    const NgramArguments arguments{s.batch,
+                                   s.send(op.multipliers),
+                                   s.send(op.heads),
+                                   s.scratch(sizeof(uint) * s.n_rows * n_heads),
+                                   static_cast<uint>(op.multipliers.size()),
+                                   n_heads,
+                                   static_cast<uint>(op.state),
+                                   op.boundary,
                                    s.shape.has_tokens ? -1 : op.placeholder};
     const Matrix& table = *s.weights.matrix(op.table);
     s.launch_by_row("hash_ngrams", n_heads, arguments);
     s.launch("remember_tokens", {1, s.shape.n_runs, 1}, arguments);
     s.launch("look_up_rows", {groups_for(divide_up(columns, 16u)), s.n_rows, n_heads},
-             LookupArguments{table, {}, s.rows(op.out), arguments.indices, n_heads, columns, 1}, table.type + table.plain * variant_plain);
+             LookupArguments{table, {}, s.rows(op.out), arguments.indices, n_heads, columns, 1},
+             table.type + table.plain * variant_plain);
 }
 
 void write(const op::Affinity& op, Scripter& s) {
-    s.launch("find_affinities", {static_cast<uint>(op.out.width), s.n_rows, 1}, AffinityArguments{s.rows(op.queries), s.rows(op.keys), s.rows(op.out)});
+    s.launch("find_affinities", {static_cast<uint>(op.out.width), s.n_rows, 1},
+             AffinityArguments{s.rows(op.queries), s.rows(op.keys), s.rows(op.out)});
 }
 
 void write(const op::ChooseBlocks& op, Scripter& s) {

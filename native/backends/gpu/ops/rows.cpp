@@ -51,7 +51,9 @@ void write(const op::Norm& op, Scripter& s) {
 
 void write(const op::Elementwise& op, Scripter& s) {
     static_assert(static_cast<Curve>(Activation::clamped_swiglu) == Curve::clamped_swiglu);
-    combine({s.rows(op.in), s.rows(op.factor), s.rows(op.residual), s.rows(op.out), static_cast<Curve>(op.activation), op.scale}, s);
+    combine({s.rows(op.in), s.rows(op.factor), s.rows(op.residual), s.rows(op.out), static_cast<Curve>(op.activation),
+             op.scale},
+            s);
 }
 
 void write(const op::Arrange& op, Scripter& s) {
@@ -60,8 +62,9 @@ void write(const op::Arrange& op, Scripter& s) {
     for (const op::Arrange::Piece& piece : op.pieces) {
         const uint width = piece.width;
         s.launch_by_row("arrange_rows", width * n_groups,
-                        ArrangeArguments{s.rows(piece.in.columns(piece.first, piece.width)), s.rows(op.out.columns(done, piece.width)),
-                                         width, width, static_cast<uint>(piece.step), op.out.width / n_groups, n_groups});
+                        ArrangeArguments{s.rows(piece.in.columns(piece.first, piece.width)),
+                                         s.rows(op.out.columns(done, piece.width)), width, width,
+                                         static_cast<uint>(piece.step), op.out.width / n_groups, n_groups});
         done += piece.width;
     }
 }
@@ -81,13 +84,16 @@ void write(const op::KeepOutputs& op, Scripter& s) {
 
 void write(const op::Emit& op, Scripter& s) {
     if (s.shape.wants_embeddings) {
-        s.fetch_rows(s.rows(op.in), [](const MicroBatch& batch, std::span<const float> all) { std::ranges::copy(all, batch.embeddings); });
+        s.fetch_rows(s.rows(op.in), [](const MicroBatch& batch, std::span<const float> all) {
+            std::ranges::copy(all, batch.embeddings);
+        });
     }
     if (!s.shape.wants_result) s.n_rows = 0;
 }
 
 void write(const op::Send& op, Scripter& s) {
-    s.fetch_rows(s.rows(op.in), [&op](const MicroBatch&, std::span<const float> all) { std::ranges::copy(all, op.rows); });
+    s.fetch_rows(s.rows(op.in),
+                 [&op](const MicroBatch&, std::span<const float> all) { std::ranges::copy(all, op.rows); });
 }
 
 void write(const op::Receive& op, Scripter& s) {
