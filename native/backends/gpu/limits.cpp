@@ -65,4 +65,20 @@ Limits measure_limits(Heap& heap, ThreadPool& threads) {
     return limits;
 }
 
+UploadRates measure_uploads(Heap& heap, size_t bytes) {
+    bytes = std::max(std::min(bytes, heap.traits().max_allocation) / alignment, size_t{1}) * alignment;
+    const Allocation target = heap.allocate(bytes, Place::device, "measuring");
+    const std::vector<std::byte> source(bytes, std::byte{1});
+    Transfer transfer(heap, bytes);
+    const auto rate_of = [&](auto stage) {
+        return static_cast<double>(bytes) / seconds_for([&] {
+                   stage();
+                   transfer.flush();
+               });
+    };
+    // This goes first, so that the pinned pages have been written to when they are timed alone.
+    const double pageable = rate_of([&] { transfer.write(target.address(), source); });
+    return {rate_of([&] { transfer.prepare(target.address(), bytes); }), pageable};
+}
+
 } // namespace llama::gpu
