@@ -25,7 +25,7 @@ namespace {
 
 constexpr size_t usual_shared_bytes = 48 << 10;
 // The least of any supported card, so that what passes here fits them all.
-constexpr size_t most_shared_bytes = 64 << 10;
+constexpr size_t most_shared_bytes = 99 << 10;
 
 // ---- Objects. A handle is a number that is never used again.
 

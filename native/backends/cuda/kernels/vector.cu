@@ -9,19 +9,20 @@ namespace {
 // How a group's chunks, numbered unit by unit, are shared out.
 struct Share {
     DEVICE Share(const ProductArguments& args, const Product& product)
-        : first_unit((blockIdx.x - product.first_group) * args.group_units),
+        : own_warp(__shfl_sync(~0u, warp(), 0)), first_unit((blockIdx.x - product.first_group) * args.group_units),
           n_units(min(product.n_units - first_unit, args.group_units)), n_chunks(count_chunks(args.columns)),
           length((n_units * n_chunks + count_warps() - 1) / count_warps()) {}
 
-    DEVICE uint count() const { return min(length, n_units * n_chunks - min(warp() * length, n_units * n_chunks)); }
+    DEVICE uint count() const { return min(length, n_units * n_chunks - min(own_warp * length, n_units * n_chunks)); }
 
+    const uint own_warp; // The shuffle tells the compiler that all lanes agree.
     const uint first_unit, n_units, n_chunks, length;
 };
 
 // A warp's place among them.
 struct Cursor {
     DEVICE explicit Cursor(const Share& share)
-        : unit(warp() * share.length / share.n_chunks), chunk(warp() * share.length % share.n_chunks) {}
+        : unit(share.own_warp * share.length / share.n_chunks), chunk(share.own_warp * share.length % share.n_chunks) {}
 
     // True at the end of a unit.
     DEVICE bool advance(const Share& share) {
@@ -34,74 +35,85 @@ struct Cursor {
 };
 
 struct Strips {
-    DEVICE void find(const Product& product, uint type, uint expert, uint unit) {
+    // Where they start does not depend on the type.
+    DEVICE void find(const Product& product, uint expert, uint unit) {
         for (uint side = 0; side < 2; ++side)
-            starts[side] = start_of(find_unit_row(product, in_strips(type), expert, unit, side, 0));
+            starts[side] = start_of(find_unit_row(product, in_strips(F32), expert, unit, side, 0));
     }
 
     Address starts[2];
 };
 
-// A warp's next few chunks, on their way into shared memory. That keeps more bytes in flight than registers could, and
-// needs nothing from the last launch.
+// A ring's slot holds a chunk of each strip: the blocks' bodies, and then the rest of them.
 template <uint type>
-class Ring {
-public:
+struct Slot {
     static constexpr Geometry shape = geometry_of(type);
     static constexpr uint n_blocks = chunk_columns / shape.weights;
-    static constexpr uint block_body = shape.cells * cell_bytes * strip_rows,
-                          block_extra = (shape.head + shape.tail) * strip_rows;
-    static constexpr uint side_bytes = n_blocks * (block_body + block_extra), depth = ring_bytes / (2 * side_bytes);
+    static constexpr uint block_body = shape.cells * cell_bytes * strip_rows, block_extra = (shape.head + shape.tail) * strip_rows;
+    static constexpr uint bodies = n_blocks * block_body, side_bytes = bodies + n_blocks * block_extra;
+    static constexpr uint in_ring = ring_bytes / (2 * side_bytes);
+};
 
+// A warp's next few chunks, on their way into shared memory. That keeps more bytes in flight than registers could, and
+// needs nothing from the last launch.
+class Ring {
+public:
     DEVICE Ring(const Product& product, const Share& share, uint expert)
-        : product_(product), share_(share), expert_(expert), next_(share), n_left_(share.count()) {
-        strips_.find(product, type, expert, share.first_unit + next_.unit);
-#pragma unroll 1
-        for (uint slot = 0; slot < depth; ++slot) refill(slot);
+        : matrix_(product.linear.matrix), gated_(has_gate_matrix(product)), share_(share), next_(share), n_left_(share.count()) {
+        strips_.find(product, expert, share.first_unit + next_.unit);
+        last_unit_is_half_ = !gated_ && (matrix_.rows - 1) / strip_rows % 2 == 0;
+        units_left_ = product.n_units - (share.first_unit + next_.unit);
     }
 
+    template <uint type>
     DEVICE void refill(uint slot) {
+        using S = Slot<type>;
         if (n_left_ > 0) {
-            const uint first = next_.chunk * n_blocks, count = count_blocks(next_.chunk),
-                       all = product_.linear.matrix.n_blocks;
+            const uint first = next_.chunk * S::n_blocks, count = count_blocks<type>(next_.chunk);
 #pragma unroll
             for (uint side = 0; side < 2; ++side) {
-                const uint to = place_of(slot, side);
-                copy<n_blocks * block_body>(to, strips_.starts[side] + first * block_body, count * block_body);
-                copy<n_blocks * block_extra>(to + n_blocks * block_body,
-                                             strips_.starts[side] + (all * block_body + first * block_extra),
-                                             count * block_extra);
+                const Address strip = strips_.starts[side];
+                copy<S::bodies>(place<type>(slot, side), strip + first * S::block_body, count * S::block_body);
+                copy<S::side_bytes - S::bodies>(place<type>(slot, side) + S::bodies, strip + (matrix_.n_blocks * S::block_body + first * S::block_extra), count * S::block_extra);
             }
             --n_left_;
-            if (next_.advance(share_)) strips_.find(product_, type, expert_, share_.first_unit + next_.unit);
+            if (next_.advance(share_)) next_unit();
         }
         end_copies();
     }
 
     // Asks the second-level cache for what comes after the ring's contents.
+    template <uint type>
     DEVICE void look_ahead(uint n_chunks) const {
-        const uint count =
-            min(min(n_chunks, n_left_) * n_blocks, product_.linear.matrix.n_blocks - next_.chunk * n_blocks);
-        if (lane() < 2)
-            prefetch(strips_.starts[0] + (lane() == 0 ? 0 : strips_.starts[1] - strips_.starts[0]) +
-                         next_.chunk * n_blocks * block_body,
-                     count * block_body);
+        using S = Slot<type>;
+        const uint count = min(min(n_chunks, n_left_) * S::n_blocks, matrix_.n_blocks - next_.chunk * S::n_blocks);
+        if (lane() < 2) prefetch(strips_.starts[0] + (lane() == 0 ? 0 : strips_.starts[1] - strips_.starts[0]) + next_.chunk * S::bodies, count * S::block_body);
     }
 
     // Beyond the last block it gives that again, to meet zeros.
+    template <uint type>
     DEVICE Codes unpack_sixteen(uint slot, uint chunk, uint side, uint j) const {
-        const uint row = lane() % strip_rows, start = place_of(slot, side);
-        const MatrixRow kept{start + row * cell_bytes, start + n_blocks * block_body + row * (block_extra / strip_rows),
-                             product_.linear.matrix.codebook};
+        using S = Slot<type>;
+        const uint row = lane() % strip_rows, start = place<type>(slot, side);
+        const MatrixRow kept{start + row * cell_bytes, start + S::bodies + row * (S::block_extra / strip_rows), matrix_.codebook};
         const auto [index, g] = locate<type>(lane() / strip_rows, j);
-        return unpack(type, find_block(kept, in_strips(type), min(index, count_blocks(chunk) - 1)), g);
+        return unpack(type, find_block(kept, in_strips(type), min(index, count_blocks<type>(chunk) - 1)), g);
     }
 
 private:
-    static DEVICE uint place_of(uint slot, uint side) { return warp() * ring_bytes + (2 * slot + side) * side_bytes; }
+    template <uint type>
+    DEVICE uint place(uint slot, uint side) const { return share_.own_warp * ring_bytes + (2 * slot + side) * Slot<type>::side_bytes; }
 
+    DEVICE void next_unit() {
+        strips_.starts[0] += (gated_ ? 1 : 2) * matrix_.strip_bytes;
+        strips_.starts[1] += (gated_ ? 1 : 2) * matrix_.strip_bytes;
+        if (--units_left_ == 1 && last_unit_is_half_) strips_.starts[1] = strips_.starts[0];
+    }
+
+    template <uint type>
     DEVICE uint count_blocks(uint chunk) const {
-        return n_blocks == 1 ? 1 : min(product_.linear.matrix.n_blocks - chunk * n_blocks, n_blocks);
+        constexpr uint most = Slot<type>::n_blocks;
+        return most == 1 ? 1 : min(matrix_.n_blocks - chunk * most, most);
     }
 
     template <uint most>
@@ -113,11 +125,12 @@ private:
         }
     }
 
-    const Product& product_;
+    const Matrix& matrix_;
+    const bool gated_;
     const Share& share_;
-    const uint expert_;
     Cursor next_;
-    uint n_left_;
+    uint n_left_, units_left_;
+    bool last_unit_is_half_;
     Strips strips_;
 };
 
@@ -129,14 +142,14 @@ DEVICE int dot_bytes(uint4 weights, uint4 inputs) {
 }
 
 template <uint type>
-DEVICE void add_codes(const Ring<type>& ring, uint slot, uint chunk, const CodeChunk& input, float (&sums)[2]) {
+DEVICE void add_codes(const Ring& ring, uint slot, uint chunk, const CodeChunk& input, float (&sums)[2]) {
 #pragma unroll
     for (uint j = 0; j < 4; ++j) {
         const uint4 x = input.codes[j][lane() / strip_rows];
         const auto [scale, total] = input.terms[j][lane() / strip_rows];
 #pragma unroll
         for (uint side = 0; side < 2; ++side) {
-            const Codes w = ring.unpack_sixteen(slot, chunk, side, j);
+            const Codes w = ring.unpack_sixteen<type>(slot, chunk, side, j);
             const float product = static_cast<float>(dot_bytes(w.bytes, x)) * scale;
             sums[side] = w.zero != 0 ? fmaf(w.scale, product - w.zero * total, sums[side])
                                      : fmaf(w.scale, product, fmaf(w.minimum, total, sums[side]));
@@ -190,7 +203,7 @@ DEVICE void sum_chunks(const Share& share, Totals& totals, auto start, auto add)
         for (float& sum : sums) {
             for (uint step = strip_rows; step < 32; step *= 2) sum += __shfl_xor_sync(~0u, sum, step);
         }
-        totals.sums[unit + warp()][lane() % strip_rows] = {sums[0], sums[1]};
+        totals.sums[unit + share.own_warp][lane() % strip_rows] = {sums[0], sums[1]};
     }
 }
 
@@ -211,17 +224,10 @@ DEVICE void store_totals(const ProductArguments& args, const Product& product, c
     }
 }
 
-// Not inlined, since it is the same for every type.
-__device__ __noinline__ void await_input(const ProductArguments& args, Totals& totals, char* kept) {
-    await_last_launch();
-    totals.squares[warp()] = args.norm.gain ? keep_input<2, true>(args, kept) : keep_input<7, false>(args, kept);
-    __syncthreads();
-}
-
 } // namespace
 
 // Shared memory holds the warps' rings, the totals and the input.
-extern "C" __global__ void __maxnreg__(96) stream_vector(const __grid_constant__ ProductArguments args) {
+extern "C" __global__ void __maxnreg__(112) stream_vector(const __grid_constant__ ProductArguments args) {
     const Product& product = product_of(args, blockIdx.x);
     const Share share(args, product);
     const uint rings = is_float(product.linear.matrix.type) ? 0 : count_warps() * ring_bytes;
@@ -236,32 +242,38 @@ extern "C" __global__ void __maxnreg__(96) stream_vector(const __grid_constant__
     if (work.n_pairs == 0) return;
     const uint expert = work.expert;
 
+    Ring ring(product, share, expert);
     with_type(product.linear.matrix.type, [&]<uint type>() {
         if constexpr (is_float(type)) {
-            if (lane() < 2 && warp() < share.n_units)
-                prefetch_unit(product, type, expert, share.first_unit + warp(), lane(), 4);
-            await_input(args, totals, kept);
+            if (lane() < 2 && warp() < share.n_units) prefetch_unit(product, type, expert, share.first_unit + warp(), lane(), 4);
+        } else {
+#pragma unroll 1
+            for (uint slot = 0; slot < Slot<type>::in_ring; ++slot) ring.refill<type>(slot);
+            ring.look_ahead<type>(args.variant);
+        }
+    });
+
+    await_last_launch();
+    totals.squares[warp()] = args.norm.gain ? keep_input<2, true>(args, kept) : keep_input<7, false>(args, kept);
+    __syncthreads();
+
+    with_type(product.linear.matrix.type, [&]<uint type>() {
+        if constexpr (is_float(type)) {
             Strips strips;
-            const auto start = [&](uint unit) { strips.find(product, type, expert, share.first_unit + unit); };
+            const auto start = [&](uint unit) { strips.find(product, expert, share.first_unit + unit); };
             sum_chunks(share, totals, start, [&](uint chunk, float (&sums)[2]) {
-                add_floats<type>(strips, product.linear.matrix.n_blocks, chunk,
-                                 reinterpret_cast<FloatChunk*>(kept)[chunk], sums);
+                add_floats<type>(strips, product.linear.matrix.n_blocks, chunk, reinterpret_cast<FloatChunk*>(kept)[chunk], sums);
             });
         } else {
-            Ring<type> ring(product, share, expert);
-            ring.look_ahead(args.variant);
-            await_input(args, totals, kept);
             uint slot = 0;
-            sum_chunks(
-                share, totals, [](uint) {},
-                [&](uint chunk, float (&sums)[2]) {
-                    await_copies<Ring<type>::depth - 1>();
-                    __syncwarp();
-                    add_codes(ring, slot, chunk, reinterpret_cast<CodeChunk*>(kept)[chunk], sums);
-                    __syncwarp();
-                    ring.refill(slot);
-                    slot = slot + 1 == Ring<type>::depth ? 0 : slot + 1;
-                });
+            sum_chunks(share, totals, [](uint) {}, [&](uint chunk, float (&sums)[2]) {
+                await_copies<Slot<type>::in_ring - 1>();
+                __syncwarp();
+                add_codes<type>(ring, slot, chunk, reinterpret_cast<CodeChunk*>(kept)[chunk], sums);
+                __syncwarp();
+                ring.refill<type>(slot);
+                slot = slot + 1 == Slot<type>::in_ring ? 0 : slot + 1;
+            });
         }
     });
     __syncthreads();
