@@ -595,6 +595,21 @@ typedef struct llama_limits {
 /* Measures them on the context's device and batch threads. It takes about a second, and up to 512 MiB. */
 LLAMA_API enum llama_status llama_measure_limits(struct llama_context *ctx, llama_limits *out);
 
+/* What explains a placement's speed. Rates are in bytes a second. */
+typedef struct llama_device_probe {
+    double read_rate;            /* Of the device's own memory, as in llama_limits. */
+    double pinned_upload_rate;   /* From the host's pinned memory to a GPU. 0 for the CPU. */
+    double pageable_upload_rate; /* Likewise from its other memory. */
+    double launch_seconds;       /* To hand over one token's vector, and wait for it to come back. */
+    double expert_bytes;         /* Of one of the model's experts, or 0 if it has none. */
+    double expert_seconds;       /* For one token through one expert that is in no cache, without the launch. */
+    uint64_t reserved[6];
+} llama_device_probe;
+
+/* Measures one device, such as "cpu" or "cuda:0", with the context's model and threads, wherever the model is. It takes
+ * a few seconds, and up to 512 MiB of the device, outside any vram_budget. */
+LLAMA_API enum llama_status llama_probe_device(struct llama_context *ctx, const char *device, llama_device_probe *out);
+
 /* ---- A context's memory ------------------------------------------------------------------------------------- */
 
 /* Ranges are [p0, p1). A negative p0 means the start, and a negative p1 the end. A call that fails changes nothing. */

@@ -26,7 +26,7 @@ def placement_settings(
     room_for: object,
 ) -> dict[str, Any]:
     return {
-        "device": _device_name(device),
+        "device": device_name(device),
         "n_gpu_layers": -1 if n_gpu_layers == "auto" else integer("n_gpu_layers", n_gpu_layers, -1),
         "split_mode": choice("split_mode", split_mode, _SPLIT_MODES),
         "main_gpu": integer("main_gpu", main_gpu, 0),
@@ -58,7 +58,7 @@ def budget_in_bytes(budget: object) -> int:
     return size
 
 
-def _device_name(device: object) -> bytes | None:
+def device_name(device: object) -> bytes | None:
     if device is None:
         return None
     if not isinstance(device, str):

@@ -378,6 +378,16 @@ cdef extern from "llama.h" nogil:
     llama_status llama_get_op_profile(const llama_context *ctx, int32_t i, llama_op_profile *out)
     llama_status llama_measure_limits(llama_context *ctx, llama_limits *out)
 
+    ctypedef struct llama_device_probe:
+        double read_rate
+        double pinned_upload_rate
+        double pageable_upload_rate
+        double launch_seconds
+        double expert_bytes
+        double expert_seconds
+
+    llama_status llama_probe_device(llama_context *ctx, const char *device, llama_device_probe *out)
+
     struct llama_perf_context_data:
         double t_start_ms
         double t_load_ms

@@ -31,3 +31,14 @@ def limits(ContextHandle handle not None):
         status = capi.llama_measure_limits(handle.context, &found)
     check(status)
     return found.bytes, found.integer_multiply_adds, found.float_multiply_adds
+
+
+def probe(ContextHandle handle not None, bytes device not None):
+    """The fields of llama_device_probe."""
+    cdef const char *name = device
+    cdef capi.llama_device_probe found
+    cdef capi.llama_status status
+    with handle.lock, nogil:
+        status = capi.llama_probe_device(handle.context, name, &found)
+    check(status)
+    return found

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from llama._native import profile
+from llama._placement import device_name
 from llama.context import Context
 
 
@@ -33,6 +34,25 @@ class OpProfile:
         """How long its reading alone would take at the limit, and its arithmetic alone."""
         rate = limits.integer_multiply_adds if self.integer else limits.float_multiply_adds
         return self.bytes / limits.bytes, self.multiply_adds / rate
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Probe:
+    """What explains a placement's speed on one device. Rates are in bytes a second, and what does not apply is 0."""
+
+    read_rate: float
+    pinned_upload_rate: float
+    pageable_upload_rate: float
+    launch_seconds: float
+    """To hand over one token's vector, and wait for it to come back."""
+    expert_bytes: float
+    expert_seconds: float
+    """For one token through one of the model's experts that is in no cache, without the launch."""
+
+
+def probe_device(context: Context, device: str) -> Probe:
+    """With the context's model and threads, wherever the model is. It takes a few seconds."""
+    return Probe(**profile.probe(context._handle, device_name(device) or b""))
 
 
 def measure_limits(context: Context) -> Limits:

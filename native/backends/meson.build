@@ -34,6 +34,7 @@ core_sources += files(
   'placement/split_memory.cpp',
   'placement/split_residence.cpp',
   'plug_in.cpp',
+  'probe.cpp',
   'reference/attention.cpp',
   'reference/backend.cpp',
   'reference/experts.cpp',

@@ -1,3 +1,4 @@
+#include "backends/probe.h"
 #include "capi/context_handle.h"
 
 using namespace llama;
@@ -35,5 +36,16 @@ llama_status llama_measure_limits(llama_context* ctx, llama_limits* out) {
         not_null(out, "out");
         const Limits limits = idle(ctx).measure_limits();
         *out = {limits.bytes, limits.integer_multiply_adds, limits.float_multiply_adds, {}};
+    });
+}
+
+llama_status llama_probe_device(llama_context* ctx, const char* device, llama_device_probe* out) {
+    return guard_status([&] {
+        not_null(out, "out");
+        const Context& context = idle(ctx);
+        ThreadPool threads(context.n_threads());
+        const auto [read, upload, launch, bytes, seconds] =
+            probe_device(not_null(device, "device"), context.graph(), threads);
+        *out = {read, upload.pinned, upload.pageable, launch, bytes, seconds, {}};
     });
 }

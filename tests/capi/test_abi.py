@@ -47,6 +47,7 @@ def test_structs_keep_their_sizes():
         "llama_perf_context_data": 128,
         "llama_op_profile": 64,
         "llama_limits": 64,
+        "llama_device_probe": 96,
         "llama_token_data": 12,
         "llama_token_data_array": 32,
         "llama_logit_bias": 8,

@@ -18,3 +18,5 @@ def test_a_profile_must_be_started_and_has_an_end(model):
             c.get_op_profile(current.context, count, ctypes.byref(op))
         with fails(c.STATUS_INVALID_ARGUMENT, "out is NULL"):
             c.measure_limits(current.context, None)
+        with fails(c.STATUS_INVALID_ARGUMENT, "device is NULL"):
+            c.probe_device(current.context, None, ctypes.byref(types["llama_device_probe"]()))
