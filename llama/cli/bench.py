@@ -4,6 +4,7 @@ import inspect
 import itertools
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -22,6 +23,7 @@ from llama.tools.bench import measure
 from llama.tools.profile import Limits, OpProfile, measure_limits
 
 _FOR_BOTH = {"source", "prompts", "steps", "sequences", "as_json"}
+_FOR_COMPARING = {"compare", "source", "repetitions", "as_json"}
 
 
 @with_flags(load=load_flags, loading=model_arguments)
@@ -58,7 +60,10 @@ def bench(
     ] = None,
     threads: Annotated[str, Option("-t", "--threads", metavar="N,...", help="0: the usable cores.")] = "0",
     repetitions: Annotated[
-        int, Option("-r", "--repetitions", min=1, max=INT32_MAX, help="Timed runs, after a warm-up.")
+        int,
+        Option(
+            "-r", "--repetitions", min=1, max=INT32_MAX, help="Timed runs, after a warm-up. With --compare, rounds."
+        ),
     ] = 5,
     batch: options.Batch = None,
     micro_batch: options.MicroBatch = options.MICRO_BATCH,
@@ -67,11 +72,20 @@ def bench(
     loading: dict[str, Any],
     no_warm_up: Annotated[bool, Option("--no-warmup", help="Warm up with one token only.")] = False,
     profile: Annotated[bool, Option("--profile", help="Time each op, beside the machine's limits.")] = False,
+    compare: Annotated[
+        Path | None, Option(metavar="FILE", help="Run the configurations of this TOML file in alternation.")
+    ] = None,
     load: LoadFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Measure the speed of prefill and decoding, or of a server."""
-    _refuse_other_flags(command, has_url=load.url is not None)
+    """Measure the speed of prefill and decoding, or of a server, or compare configurations."""
+    given = _given_flags(command)
+    _refuse_other_flags(given, has_url=load.url is not None)
+    if compare is not None:
+        from llama.cli.comparing import compare_configurations
+
+        compare_configurations(compare, source, repetitions if "repetitions" in given else None, as_json)
+        return
     if load.url is not None:
         clients = _counts("-np", "8" if sequences is None else sequences, MAX_CLIENTS, least=1)
         words = _counts("-p", "128" if prompts is None else prompts, MAX_WORDS, least=1)
@@ -134,13 +148,22 @@ def bench(
         print(json.dumps(about | {"results": results}, indent=2))
 
 
-def _refuse_other_flags(command: typer.Context, has_url: bool) -> None:
+def _given_flags(command: typer.Context) -> dict[str, str]:
+    """How each is spelled, by the name of its parameter."""
+    return {
+        param.name: "/".join([*param.opts, *param.secondary_opts])
+        for param in command.command.params
+        if param.name and (origin := command.get_parameter_source(param.name)) and origin.name == "COMMANDLINE"
+    }
+
+
+def _refuse_other_flags(given: dict[str, str], has_url: bool) -> None:
     for_servers = inspect.signature(load_flags).parameters
-    for param in command.command.params:
-        origin = command.get_parameter_source(param.name or "")
-        is_given = origin is not None and origin.name == "COMMANDLINE"
-        if is_given and param.name not in _FOR_BOTH and (param.name in for_servers) != has_url:
-            flag = "/".join([*param.opts, *param.secondary_opts])
+    for name, flag in given.items():
+        if "compare" in given:
+            if name not in _FOR_COMPARING:
+                raise UsageError(f"{flag} does not go with --compare, whose file holds the settings")
+        elif name not in _FOR_BOTH and (name in for_servers) != has_url:
             raise UsageError(f"{flag} {'does not go with' if has_url else 'needs'} --url")
 
 

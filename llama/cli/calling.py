@@ -73,7 +73,7 @@ def tool_runner(settings: McpSettings, patterns: list[str]) -> Iterator[ToolRunn
         return
     from llama.mcp.blocking import BlockingToolbox
 
-    with _signals_as_exits(), BlockingToolbox(settings) as toolbox:
+    with signals_as_exits(), BlockingToolbox(settings) as toolbox:
         allowed: set[str] = set()
         for pattern in patterns:
             if not (matches := {name for name in toolbox.tools if fnmatchcase(name, pattern)}):
@@ -86,7 +86,7 @@ def tool_runner(settings: McpSettings, patterns: list[str]) -> Iterator[ToolRunn
 
 
 @contextmanager
-def _signals_as_exits() -> Iterator[None]:
+def signals_as_exits() -> Iterator[None]:
     """Servers run in sessions of their own, so they would outlive a signal that simply killed this process."""
 
     def leave(number: int, _frame: object) -> NoReturn:

@@ -14,12 +14,12 @@ def hardware(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps({"devices": list(map(asdict, found)), "remarks": remarks}, indent=2))
         return
-    rows = [(device.name, _about(device)) for device in found] + list(remarks.items())
+    rows = [(device.name, describe(device)) for device in found] + list(remarks.items())
     width = max(len(name) for name, _ in rows)
     write("".join(f"{name:<{width}}  {about}\n" for name, about in rows))
 
 
-def _about(device: Device) -> str:
+def describe(device: Device) -> str:
     facts: list[str] = [f"{device.tier} kernels", f"{device.n_cores} cores"] if device.tier else [device.kind]
     if device.total_bytes:
         free = f"{device.free_bytes / 2**30:.1f} free of " if device.free_bytes else ""

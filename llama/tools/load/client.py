@@ -7,7 +7,7 @@ import http.client
 import json
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -59,15 +59,26 @@ class Endpoint:
         else:
             self._connect = partial(http.client.HTTPConnection, parts.hostname, parts.port or 80)
 
+    def is_listening(self) -> bool:
+        with suppress(OSError), closing(self._connect(timeout=self._timeout)) as connection:
+            connection.connect()
+            return True
+        return False
+
+    def page(self, path: str) -> str:
+        """One that lies beside the API, such as "/metrics"."""
+        with self._request("GET", self._root.removesuffix("/v1") + path, None) as response:
+            return response.read(MAX_LINE).decode(errors="replace")
+
     def first_model(self) -> str:
-        with self._request("GET", "/models", None) as response:
+        with self._request("GET", f"{self._root}/models", None) as response:
             return str(json.loads(response.read(MAX_LINE))["data"][0]["id"])
 
-    def chat(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, Any]) -> Reply:
+    def chat(self, messages: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Reply:
         body = {**options, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
         data = json.dumps(body).encode()
         reply = Reply(perf_counter())
-        with self._request("POST", "/chat/completions", data) as response:
+        with self._request("POST", f"{self._root}/chat/completions", data) as response:
             if (kind := response.headers.get_content_type()) != "text/event-stream":
                 raise RequestError(f"the reply is {kind}, not a stream of events")
             _read_chunks(_events(iter(partial(response.readline, MAX_LINE), b"")), reply)
@@ -77,7 +88,7 @@ class Endpoint:
     def _request(self, method: str, path: str, body: bytes | None) -> Iterator[http.client.HTTPResponse]:
         try:
             with closing(self._connect(timeout=self._timeout)) as connection:
-                connection.request(method, self._root + path + self._query, body, self._headers)
+                connection.request(method, path + self._query, body, self._headers)
                 with connection.getresponse() as response:
                     if response.status != http.HTTPStatus.OK:
                         raise RequestError(f"HTTP {response.status}: {_cause(response.read(MAX_LINE))}")

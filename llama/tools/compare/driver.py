@@ -1,0 +1,130 @@
+"""Gives each configuration its turns."""
+
+import hashlib
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from llama._native.library import system_info, version
+from llama.context import Context
+from llama.convert.quants import parts_of
+from llama.errors import LlamaError
+from llama.hardware import Device, devices
+from llama.model import Model
+from llama.tools.compare.local import loaded
+from llama.tools.compare.plan import Config, EngineConfig, Plan, ServerConfig, Test, random_words
+from llama.tools.compare.remote import connected
+from llama.tools.compare.report import Comparison, DeviceProbe, rows_of
+from llama.tools.compare.subject import Sample, Subject
+from llama.tools.load import RequestError
+from llama.tools.profile import probe_device
+
+Tell = Callable[[str], None]
+
+
+def compare(plan: Plan, tell: Tell = lambda _: None) -> Comparison:
+    """`tell` is given a line for each turn, and any doubts."""
+    warm_up = Test("warm-up", random_words(32), 8)
+    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    about: dict[str, dict[str, Any]] = {config.name: {} for config in plan.configs}
+    for round_ in range(plan.rounds):
+        for config in order_of(plan.configs, round_):
+            tell(f"round {round_ + 1} of {plan.rounds}: {config.name}")
+            marks = random.Random(repr((plan.seed, round_, _earlier_on_its_server(config, plan.configs))))
+            with _blamed(config), loaded(config) if isinstance(config, EngineConfig) else connected(config) as subject:
+                subject.ask(warm_up)
+                for test in plan.tests:
+                    samples[test.name, config.name].append(_sample(subject, test, marks))
+            if round_ and subject.about.get("placement") != about[config.name].get("placement"):
+                tell(f"{config.name} was placed differently this time: {subject.about['placement']}")
+            about[config.name] = subject.about
+
+    for doubt in _doubts(plan, samples):
+        tell(doubt)
+    local = [each for each in about.values() if "url" not in each]
+    hashes = {model: _sha256(model) for model in {each["model"] for each in local}}
+    for each in local:
+        each["sha256"] = hashes[each["model"]]
+    hardware = devices()
+    return Comparison(
+        build=f"llama-engine {version()}",
+        system=system_info(),
+        hardware=hardware,
+        rounds=plan.rounds,
+        seed=plan.seed,
+        configs=about,
+        rows=[row for test in plan.tests for row in rows_of(test.name, {n: samples[test.name, n] for n in about})],
+        probes=list(_probes(local, hardware, tell)) if plan.probes else [],
+    )
+
+
+def order_of(configs: list[Config], round_: int) -> list[Config]:
+    """Each order is followed by its reverse, which cancels a steady drift. Then another goes first."""
+    first = round_ // 2 % len(configs)
+    order = configs[first:] + configs[:first]
+    return order[::-1] if round_ % 2 else order
+
+
+def _earlier_on_its_server(config: Config, configs: list[Config]) -> int:
+    """A round's prompts are the same for all, but for those that would find them in a server's cache."""
+    urls = [each.endpoint.url if isinstance(each, ServerConfig) and not each.command else None for each in configs]
+    index = configs.index(config)
+    return urls[:index].count(urls[index]) if urls[index] else 0
+
+
+def _sample(subject: Subject, test: Test, marks: random.Random) -> Sample:
+    """A number goes before the prompt, so that no cache holds the rest."""
+    before = subject.cache_counts()
+    reply = subject.ask(replace(test, prompt=f"{marks.randrange(10**6):06}\n{test.prompt}"))
+    after = subject.cache_counts()
+    return Sample.of(reply, after.since(before) if before and after else None)
+
+
+@contextmanager
+def _blamed(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        advice = " (try ignore_eos = false)" * ("ignore_eos" in str(error))
+        raise RequestError(f"configs.{config.name}: {error}{advice}") from None
+    except (LlamaError, ValueError, OSError) as error:
+        raise LlamaError(f"configs.{config.name}: {error}") from error
+
+
+def _doubts(plan: Plan, samples: Mapping[tuple[str, str], list[Sample]]) -> Iterator[str]:
+    lengths = {test.name: test.max_tokens for test in plan.tests}
+    for (test, config), taken in samples.items():
+        if (shortest := min(sample.completion_tokens for sample in taken)) < lengths[test]:
+            yield f"{config} wrote as few as {shortest} of the {lengths[test]} tokens of {test}"
+        if any(2 * sample.cached_tokens > sample.prompt_tokens for sample in taken):
+            yield f"{config} had most of the prompt of {test} cached, so its prefill is of few tokens"
+
+
+def _sha256(model: str) -> str:
+    """Of a split model's parts, one after another."""
+    digest = hashlib.sha256()
+    for part in parts_of(model):
+        with Path(part).open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _probes(local: Iterable[Mapping[str, Any]], hardware: list[Device], tell: Tell) -> Iterator[DeviceProbe]:
+    """Of the CPU with each number of threads, and of each GPU that took part."""
+    wanted: dict[tuple[str, str, int | None], None] = {}
+    for about in local:
+        wanted[about["model"], "cpu", about["n_threads"]] = None
+        for device in hardware:
+            if device.kind != "cpu" and f" on {device.name} " in about["placement"]:
+                wanted[about["model"], device.name, None] = None
+    for path, name, n_threads in wanted:
+        tell(f"probing {name}")
+        try:
+            with Model(path, device="cpu", repack=False) as model, Context(model, 1, n_threads) as context:
+                yield DeviceProbe(path, name, n_threads, probe_device(context, name))
+        except (LlamaError, MemoryError) as error:  # The rounds are worth keeping.
+            tell(f"{name} could not be probed: {error}")

@@ -1,0 +1,62 @@
+"""A configuration's turn in this process."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from time import perf_counter
+from typing import Any
+
+from llama._placement import sizes_among
+from llama.context import Context
+from llama.model import Model
+from llama.sampler import Sampler
+from llama.speculation import Speculation
+from llama.tools.compare.plan import EngineConfig, Test, keywords_of
+from llama.tools.compare.subject import CacheCounts
+from llama.tools.load import Reply
+
+
+class Local:
+    def __init__(self, config: EngineConfig, model: Model, context: Context, sampler: Sampler) -> None:
+        self._context, self._sampler = context, sampler
+        self.about: dict[str, Any] = {
+            "model": str(model.path),
+            "settings": config.settings,
+            "placement": model.placement,
+            "n_threads": context.n_threads,
+        }
+
+    def ask(self, test: Test) -> Reply:
+        reply = Reply(perf_counter())
+        messages = [{"role": "user", "content": test.prompt}]
+        for chunk in self._context.stream_chat(messages, self._sampler, max_tokens=test.max_tokens):
+            if chunk.tokens:
+                reply.arrivals.append(perf_counter())
+            if usage := chunk.usage:
+                reply.prompt_tokens, reply.cached_tokens = usage.prompt_tokens, usage.cached_tokens
+                reply.completion_tokens = usage.completion_tokens
+        return reply
+
+    def cache_counts(self) -> CacheCounts | None:
+        return None
+
+
+@contextmanager
+def loaded(config: EngineConfig) -> Iterator[Local]:
+    """All its memory goes back at the end, so the next is placed as if it were alone."""
+    loading, running = (_among(config.settings, kind) for kind in (Model, Context))
+    with ExitStack() as stack:
+        try:
+            if isinstance(speculation := running.get("speculation"), dict):
+                options = _among(speculation, Speculation)
+                if "model" in speculation:
+                    options["source"] = stack.enter_context(Model(speculation["model"], device=loading.get("device")))
+                running["speculation"] = Speculation(**options)
+            model = stack.enter_context(Model(config.model, **{"room_for": sizes_among(running), **loading}))
+            context = stack.enter_context(Context(model, **running))
+        except TypeError as error:  # The file's mistake, not a program's.
+            raise ValueError(str(error)) from None
+        yield Local(config, model, context, stack.enter_context(Sampler(model, temperature=0, ignore_eos=True)))
+
+
+def _among(settings: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    return {key: settings[key] for key in keywords_of(kind) if key in settings}
