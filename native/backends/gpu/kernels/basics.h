@@ -1,4 +1,4 @@
-// What the headers that the twins share are written in. cuda/kernels/basics.h says the same in CUDA.
+// What the headers that the twins share are written in. cuda/kernels/basics.cuh says the same in CUDA.
 #pragma once
 
 #include "geometry.h"
