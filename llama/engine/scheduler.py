@@ -8,6 +8,7 @@ from time import perf_counter
 from llama._native.context import common_prefix
 from llama.engine.pacing import Pacer
 from llama.engine.prefixes import PrefixCache
+from llama.errors import BackendError
 from llama.generation.request import Request
 from llama.generation.stepper import Outcome, Run, Stepper
 
@@ -56,7 +57,7 @@ class Scheduler:
         try:
             outcomes = self._stepper.step(shares)
         except Exception as error:  # noqa: BLE001  Likewise.
-            has_relief = isinstance(error, MemoryError) and self._shed_memory()
+            has_relief = isinstance(error, (MemoryError, BackendError)) and self._shed_memory()
             return {} if has_relief else {run.request: [error] for run in shares}
         if len(read) < len(shares):
             self._pacer.record(read, perf_counter() - start)
@@ -124,7 +125,7 @@ class Scheduler:
             self._pacer.writer_left()
 
     def _shed_memory(self) -> bool:
-        """For when the machine runs out before `n_ctx` does. Fewer requests then run, until one has ended."""
+        """For when the host or a GPU runs out before `n_ctx` does. Fewer requests then run, until one has ended."""
         if self._cache.clear():
             return True
         if len(self.running) == 1:

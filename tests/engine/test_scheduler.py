@@ -125,13 +125,14 @@ def test_a_large_request_is_not_passed_over(model_of):
     assert list(driver.chunks)[1:] == [large, small]
 
 
-def test_when_the_machine_runs_out_fewer_run(model_of):
+@pytest.mark.parametrize("error", [llama.OutOfMemoryError, llama.BackendError])
+def test_when_the_machine_runs_out_fewer_run(model_of, error):
     model = model_of("hybrid")
     driver, prompts = Driver(model), [some_tokens(20, i) for i in range(4)]
 
     def fail_beyond(n_tokens):
         if parts.n_tokens() > n_tokens:
-            raise llama.OutOfMemoryError("no memory for another page")
+            raise error("no memory for another page")
 
     parts, driver.fails = driver.stepper.context, lambda: fail_beyond(100)
     requests = [driver.add(prompt, max_tokens=20) for prompt in prompts]
@@ -139,7 +140,7 @@ def test_when_the_machine_runs_out_fewer_run(model_of):
     driver.run()
     assert driver.scheduler.n_preempted > 0
     assert [driver.result(each) for each in requests] == [alone(model, prompt, max_tokens=20) for prompt in prompts]
-    assert isinstance(driver.errors[greedy], llama.OutOfMemoryError)
+    assert isinstance(driver.errors[greedy], error)
     assert len(driver.chunks[greedy]) == 101
 
 
