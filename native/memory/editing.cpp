@@ -47,8 +47,13 @@ void Memory::splice(Sequence& head, int n_head, const Sequence& tail, int first)
             to.write(slot + offset, bytes.data());
         }
     };
-    move_slots(Pool::full, tail.full, head.full, first);
-    move_slots(Pool::window, tail.recent.window, head.recent.window, first_in_window);
+    try {
+        move_slots(Pool::full, tail.full, head.full, first);
+        move_slots(Pool::window, tail.recent.window, head.recent.window, first_in_window);
+    } catch (...) {
+        rewind(head, n_head);
+        throw;
+    }
     head.cells.resize(std::max(length, head.length()));
     for (int slot = first; slot < end; ++slot) head.cells[slot + offset] = tail.cells[slot];
 
@@ -89,18 +94,25 @@ void Memory::shift(int seq, int begin, int end, const std::function<int64_t(int3
     recent.window.claim(pools_[Pool::window], std::max(begin, recent.first_held), last_written);
     remove(seq, begin, first_kept);
 
-    for (int slot = begin; slot < begin + end - first_kept; ++slot) {
-        const int32_t before = cells[slot].position;
-        cells[slot].position = static_cast<int32_t>(new_position(before));
-        const auto turn = [&](Pool pool, PageList& pages) {
-            if (!rotation_.applies_to(pool) || cells[slot].position == before) return;
+    const int n_moved = end - first_kept;
+    const auto turn = [&](Pool pool, PageList& pages, int first) {
+        for (int slot = first; rotation_.applies_to(pool) && slot < begin + n_moved; ++slot) {
+            const auto distance = static_cast<int32_t>(new_position(cells[slot].position) - cells[slot].position);
+            if (distance == 0) continue;
             pages.read(slot, bytes.data());
-            rotation_.turn(pool, bytes.data(), cells[slot].position - before);
+            rotation_.turn(pool, bytes.data(), distance);
             pages.write(slot, bytes.data());
-        };
-        turn(Pool::full, sequence.full);
-        if (slot >= recent.first_held) turn(Pool::window, recent.window);
+        }
+    };
+    try {
+        turn(Pool::full, sequence.full, begin);
+        turn(Pool::window, recent.window, std::max(begin, recent.first_held));
+    } catch (...) {
+        rewind(sequence, begin);
+        throw;
     }
+    for (Cell& cell : std::span(cells).subspan(begin, n_moved))
+        cell.position = static_cast<int32_t>(new_position(cell.position));
     mark_edited(sequence, begin);
 }
 

@@ -18,7 +18,7 @@ struct MemoryOptions {
 };
 
 // Which pages hold which sequence's tokens, for every kind of layer. Sequence ids and slots must be in range. A call
-// that throws leaves the sequences as they were.
+// that throws leaves the sequences as they were, unless a GPU fails during an edit: that one then ends before the edit.
 class Memory {
 public:
     // The store and the graph must outlive it.

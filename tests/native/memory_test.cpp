@@ -16,6 +16,7 @@ class FakeStore final : public PageStore {
 public:
     ByPool<std::vector<std::array<uint64_t, page_slots>>> pages;
     bool failing = false;
+    int n_writes_left = -1; // before one fails, as a GPU's may
 
     void add_page(Pool pool) override {
         if (failing && ++n_added_ % 3 == 0) fail(Status::out_of_memory, "no page");
@@ -28,6 +29,7 @@ public:
         std::memcpy(out, &pages[pool].at(page).at(slot), sizeof(uint64_t));
     }
     void write_slot(Pool pool, PageId page, int slot, const std::byte* in) override {
+        if (n_writes_left >= 0 && n_writes_left-- == 0) fail(Status::backend, "no device");
         std::memcpy(&pages[pool].at(page).at(slot), in, sizeof(uint64_t));
     }
     uint64_t& at(Pool pool, std::span<const PageId> ids, int slot) {
@@ -43,18 +45,22 @@ struct Token {
     uint64_t state_after;
 };
 
-Graph graph_with(bool recurrent) {
+Graph graph_with(bool recurrent, bool turns_keys) {
     Graph graph;
     graph.memory.add_cache({1, 2, 2});
     graph.memory.add_cache({1, 2, 2, window});
     graph.memory.state_floats = recurrent ? 2 : 0;
+    if (!turns_keys) return graph;
+    const Value angles = graph.add(op::RopeAngles{{1.0f}}, 2);
+    for (const int cache : {0, 1}) graph.ops.push_back(op::RopeStore{.keys = angles, .angles = angles, .cache = cache});
     return graph;
 }
 
 struct Trial {
     const bool recurrent;
     std::mt19937_64 random;
-    const Graph graph = graph_with(recurrent);
+    const bool turns_keys = false;
+    const Graph graph = graph_with(recurrent, turns_keys);
     FakeStore store = {};
     Memory memory{store, graph, {n_sequences, 3}};
     std::array<std::vector<Token>, n_sequences> expected = {};
@@ -170,6 +176,29 @@ TEST(memory_changes_wholly_or_not_at_all) {
             }
             for (int seq = 0; seq < n_sequences; ++seq) trial.verify(seq);
         }
+        trial.verify_no_leak();
+    }
+}
+
+TEST(an_edit_that_a_device_breaks_off_leaves_only_sound_tokens) {
+    for (uint64_t seed = 0; seed < 100; ++seed) {
+        Trial trial{seed % 2 == 1, std::mt19937_64(seed), true};
+        Memory& memory = trial.memory;
+        while (memory[0].length() < 150) trial.decode(0, 1 + trial.up_to(60));
+        const int length = memory[0].length(), begin = trial.up_to(length - 20);
+        trial.store.n_writes_left = 1 + trial.up_to(length - begin - 5);
+        try {
+            seed % 4 > 1 ? memory.remove(0, begin, begin + 2)
+                         : memory.shift(0, begin, length, [](int32_t position) { return position + 500; });
+            CHECK(false, "it did not fail");
+        } catch (const Error& error) {
+            CHECK(error.status() == Status::backend, error.what());
+        }
+        CHECK(memory[0].length() <= begin && memory[0].next_position() == memory[0].length(), seed);
+        trial.expected[0].resize(memory[0].length());
+        trial.verify(0);
+        trial.decode(0, 70);
+        trial.verify(0);
         trial.verify_no_leak();
     }
 }
