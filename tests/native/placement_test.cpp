@@ -2,10 +2,11 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/placement/plan.h"
+#include "backends/placement/placement.h"
 #include "backends/placement/split_residence.h"
 #include "check.h"
 #include "harness.h"
+#include "memory/memory.h"
 #include "model/architecture.h"
 #include "subjects.h"
 
@@ -181,7 +182,10 @@ public:
     std::string_view name() const override { return api_; }
     std::span<const gpu::DeviceInfo> devices() const override { return cards_; }
     std::string remark() const override { return ""; }
-    size_t free_bytes(int index) override { return cards_[index].total_bytes; }
+    size_t free_bytes(int index) override {
+        if (cards_[index].description == "taken") fail(Status::backend, "it is taken");
+        return cards_[index].total_bytes;
+    }
     std::shared_ptr<gpu::Device> open(int) override { fail(Status::backend, "it is only listed"); }
 
 private:
@@ -322,6 +326,47 @@ TEST(what_no_gpu_can_run_stays_on_the_host_with_its_cache) {
     const Plan plan = plan_for(sample, {plenty});
     CHECK(plan.n_gpu_layers() == n_layers && plan.parts[1].memory.caches.empty());
     CHECK(plan.obstacles.size() == 1 && plan.obstacles.begin()->second == n_layers);
+}
+
+TEST(a_gpu_that_cannot_be_used_is_an_error_only_if_named) {
+    using enum gpu::DeviceInfo::Kind;
+    const Sample sample(Sample::Kind::dense);
+    ListedDriver driver("cuda", {{"taken", discrete, plenty}, {"card", discrete, plenty}, {"other", discrete, plenty}});
+    const PlugIn listed = plug_in_for(driver);
+    Request request{{&find_backend("cpu"), {}, false}, {.context = small_context}};
+    for (const Gpu& gpu : listed.gpus) {
+        request.devices.gpus.push_back(&gpu);
+        CHECK(Placement(sample.whole, nullptr, request, {}).n_gpu_layers() == 0, gpu.name);
+        try {
+            Placement(sample.whole, nullptr, {{request.devices.host, {&gpu}, true}, request.wishes}, {});
+            CHECK(false, gpu.name, " did not fail");
+        } catch (const Error& error) {
+            CHECK(std::string_view(error.what()).starts_with("it is "), error.what());
+        }
+    }
+}
+
+TEST(a_context_has_room_for_the_checkpoints_of_its_windows) {
+    for (const int window : {40, 200, 1000}) {
+        const Demand context{.n_ctx = 640, .n_ubatch = 64};
+        Graph graph;
+        graph.memory.add_cache({1, 32, 32, window});
+        const auto pages = find_backend("cpu").load(graph, {})->make_pages(graph.memory);
+        Memory memory(*pages, graph, {1, context.n_checkpoints});
+        int n_pages = 0;
+        for (std::vector<int32_t> prompt(30); memory[0].length() + 30 <= context.n_ctx;) {
+            const Run run{0, 30, memory[0].length()};
+            std::iota(prompt.begin(), prompt.end(), run.first_slot);
+            memory.before_run(0, run.n_rows);
+            memory.reserve(0, run);
+            n_pages = std::max(n_pages, std::ranges::max(memory[0].recent.window.ids()) + 1);
+            memory.commit(0, prompt);
+            memory.after_run(0);
+            memory.after_prompt(0);
+        }
+        CHECK(gpu::bytes_of_pages(graph.memory, Pool::window, n_pages) <= bytes_of_context(graph.memory, context),
+              n_pages, " pages for a window of ", window);
+    }
 }
 
 TEST(the_best_gpus_are_chosen_once_each) {

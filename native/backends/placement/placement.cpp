@@ -22,6 +22,29 @@ size_t room_on(const Gpu& gpu, size_t budget) {
     return budget > 0 ? std::min(room, budget) : room;
 }
 
+// A GPU that another program has taken, or that cannot load the kernels, is an error only if it was named.
+bool tries_on(const Gpu& gpu, const Request& request, auto action) try {
+    action();
+    return true;
+} catch (const Error& error) {
+    if (request.devices.are_named || error.status() != Status::backend) throw;
+    log(LogLevel::warning, gpu.name, " is passed over: ", error.what());
+    return false;
+}
+
+// Opens the GPUs that the plan uses. If one fails, it has no room, and the plan must be made again.
+bool open_gpus(const Plan& plan, const Request& request, std::span<size_t> room,
+               std::vector<std::shared_ptr<gpu::Device>>& opened) {
+    for (size_t i = 0; i < room.size(); ++i) {
+        const Gpu& gpu = *request.devices.gpus[i];
+        if (std::ranges::count(plan.sites, static_cast<Site>(i + 1)) == 0) continue;
+        if (tries_on(gpu, request, [&] { opened.push_back(gpu.driver->open(gpu.index)); })) continue;
+        room[i] = 0;
+        return false;
+    }
+    return true;
+}
+
 std::vector<const Backend*> backends_of(const Devices& devices) {
     std::vector<const Backend*> backends{devices.host};
     for (const Gpu* gpu : devices.gpus) backends.push_back(gpu->backend.get());
@@ -83,8 +106,13 @@ std::string summary_of(const Plan& plan, std::span<const Backend* const> backend
 
 Placement::Placement(const Graph& graph, const Graph* draft_head, const Request& request, const LoadOptions& options)
     : context_(request.wishes.context) {
-    for (const Gpu* gpu : request.devices.gpus) room_.push_back(room_on(*gpu, options.budget));
-    plan_ = make_plan(graph, room_, request.wishes, draft_head);
+    for (const Gpu* gpu : request.devices.gpus) {
+        size_t& room = room_.emplace_back();
+        tries_on(*gpu, request, [&] { room = room_on(*gpu, options.budget); });
+    }
+    std::vector<std::shared_ptr<gpu::Device>> opened; // until the residence holds them
+    do plan_ = make_plan(graph, room_, request.wishes, draft_head);
+    while (!open_gpus(plan_, request, room_, opened));
     check_shortfall(plan_, room_, request);
     const std::vector<const Backend*> backends = backends_of(request.devices);
     residence_ = load(graph, plan_.sites, backends, options);

@@ -244,7 +244,8 @@ size_t bytes_of_context(MemoryLayout memory, const Demand& context) {
 
     ByPool<size_t> n_pages;
     n_pages.fill(pages_for(context.n_ctx) + n_sequences);
-    if (!context.whole_windows) n_pages[Pool::window] = std::min(n_pages[Pool::window], n_window);
+    // A checkpoint keeps its own copy of the page that it ends in.
+    if (!context.whole_windows) n_pages[Pool::window] = std::min(n_pages[Pool::window] + n_copies, n_window);
     n_pages[Pool::state] = n_copies;
 
     size_t bytes = 0;
