@@ -306,3 +306,28 @@ TEST(experts) {
         compare(graph, vectors, n_tokens, 1e-5f, concat("round ", round));
     }
 }
+
+// Whole units of rows, and counts of tokens that take a GPU through each of its ways to multiply.
+TEST(quantized_experts) {
+    Random random(15);
+    for (const Type type : {Type::q4_k, Type::q6_k, Type::q8_0, Type::mxfp4}) {
+        for (const int n_tokens : {1, 3, 20, 150}) {
+            constexpr int columns = 256, n_experts = 8, n_chosen = 2;
+            const int rows = 8 * random.between(4, 6);
+            const auto bank = [&] {
+                return Linear{random.weight(type, columns, rows, n_experts), random.weight(Type::f32, rows, n_experts)};
+            };
+            for (const bool gated : {false, true}) {
+                Graph graph;
+                const Value in = input(graph, n_chosen * columns), chosen = graph.new_value(n_chosen);
+                graph.ops.push_back(op::Route{in.columns(0, n_experts), true, chosen, graph.new_value(n_chosen)});
+                graph.result = graph.add_product({.in = gated ? in.columns(0, columns) : in,
+                                                  .products = {{bank(), gated ? bank() : Linear{}}},
+                                                  .activation = gated ? Activation::silu : Activation::none,
+                                                  .experts = chosen});
+                compare(graph, exact_inputs(random, n_tokens * in.width), n_tokens, 2e-5f,
+                        concat(info(type).name, " x ", n_tokens, gated ? " gated" : ""));
+            }
+        }
+    }
+}

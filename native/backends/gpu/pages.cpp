@@ -72,10 +72,12 @@ void DevicePages::add_page(Pool pool) {
 }
 
 void DevicePages::copy_page(Pool pool, PageId from, PageId to) {
+    read_ahead_[pool] = {};
     transfer_.copy(address(pool, from), address(pool, to), layout_.page_bytes(pool));
 }
 
 void DevicePages::zero_page(Pool pool, PageId page) {
+    read_ahead_[pool] = {};
     transfer_.copy(0, address(pool, page), layout_.page_bytes(pool));
 }
 
@@ -84,6 +86,12 @@ void DevicePages::release_pages() {
     slabs_.clear();
     pages_ = {};
     n_added_ = {};
+    read_ahead_ = {};
+}
+
+void DevicePages::flush() {
+    read_ahead_ = {};
+    transfer_.flush();
 }
 
 void DevicePages::for_each_stretch(Pool pool, auto move) const {
@@ -106,17 +114,27 @@ void DevicePages::for_each_stretch(Pool pool, auto move) const {
 }
 
 void DevicePages::read_slot(Pool pool, PageId page, int slot, std::byte* out) const {
-    slot_.resize(layout_.slot_bytes[pool]);
-    transfer_.read(address(pool, page, slot), slot_);
+    const Address at = address(pool, page, slot);
+    ReadAhead& ahead = read_ahead_[pool];
+    if (!ahead.find(at)) {
+        const size_t bytes = layout_.slot_bytes[pool], n_left = pool == Pool::state ? 1 : page_slots - slot;
+        std::vector<std::byte> slots = std::move(ahead.bytes);
+        slots.resize(std::clamp<size_t>(transfer_.capacity() / bytes, 1, n_left) * bytes);
+        transfer_.read(at, slots);
+        ahead = {at, std::move(slots)};
+    }
+    const std::byte* const from = ahead.find(at);
     for_each_stretch(pool,
-                     [&](size_t own, size_t common, size_t count) { std::memcpy(out + common, &slot_[own], count); });
+                     [&](size_t own, size_t common, size_t count) { std::memcpy(out + common, from + own, count); });
 }
 
 void DevicePages::write_slot(Pool pool, PageId page, int slot, const std::byte* in) {
     slot_.assign(layout_.slot_bytes[pool], std::byte{});
     for_each_stretch(pool,
                      [&](size_t own, size_t common, size_t count) { std::memcpy(&slot_[own], in + common, count); });
-    transfer_.write(address(pool, page, slot), slot_);
+    const Address at = address(pool, page, slot);
+    transfer_.write(at, slot_);
+    if (std::byte* const copy = read_ahead_[pool].find(at)) std::ranges::copy(slot_, copy);
 }
 
 } // namespace llama::gpu

@@ -29,8 +29,8 @@ public:
     void read_slot(Pool pool, PageId page, int slot, std::byte* out) const override;
     void write_slot(Pool pool, PageId page, int slot, const std::byte* in) override;
 
-    // Changes are made in batches. This finishes them, for kernels to see.
-    void flush() { transfer_.flush(); }
+    // Changes are made in batches. This finishes them, and must come before any kernel touches a page.
+    void flush();
 
     bool has(Pool pool) const { return layout_.slot_bytes[pool] > 0; }
     const Cache& cache(int index) const { return layout_.caches[index]; }
@@ -39,6 +39,14 @@ public:
     }
 
 private:
+    // Slots are mostly read in order, and a wait for each would take longer than the copy. So the next come too.
+    struct ReadAhead {
+        Address start = 0;
+        std::vector<std::byte> bytes;
+
+        std::byte* find(Address slot) { return slot - start < bytes.size() ? &bytes[slot - start] : nullptr; }
+    };
+
     // Calls move(offset in the device's slot, offset in the common form, count) for each stretch of bytes.
     void for_each_stretch(Pool pool, auto move) const;
 
@@ -48,7 +56,8 @@ private:
     ByPool<std::vector<Address>> pages_;
     ByPool<size_t> n_added_{};
     mutable Transfer transfer_;
-    mutable std::vector<std::byte> slot_;
+    mutable ByPool<ReadAhead> read_ahead_;
+    std::vector<std::byte> slot_;
 };
 
 } // namespace llama::gpu
