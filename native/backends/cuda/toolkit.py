@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 OLDEST = 75
+OLDEST_TOOLKIT = 12, 4  # for __maxnreg__
 ALL = ["75", "80", "86", "89", "90a", "100", "120"]
 # The first runs on any GPU, and the second lets kernels overlap on those that can.
 PORTABLE = ["75", "90"]
@@ -27,8 +28,14 @@ def output_of(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
+def check_version(nvcc: str) -> None:
+    release = re.search(r"release (\d+)\.(\d+)", output_of(nvcc, "--version"))
+    if release and tuple(map(int, release.groups())) < OLDEST_TOOLKIT:
+        stop(1, "nvcc is of {}, and the kernels need CUDA {}.{} or later".format(release[0], *OLDEST_TOOLKIT))
+
+
 def header_folder(nvcc: str) -> Path:
-    """Also shows that nvcc knows C++20, as it does from CUDA 12, and accepts the host's compiler."""
+    """Also shows that nvcc accepts the host's compiler."""
     with tempfile.TemporaryDirectory() as folder:
         source, rule = Path(folder, "probe.cu"), Path(folder, "probe.d")
         source.write_text("#include <cuda.h>\n#include <cuda_fp16.h>\n")
@@ -72,6 +79,7 @@ def choose(wanted: str, known: set[int]) -> tuple[list[str], list[str]]:
 
 
 def main(nvcc: str, wanted: str) -> None:
+    check_version(nvcc)
     print(header_folder(nvcc))
     known = {int(digits) for digits in re.findall(r"sm_(\d+)", output_of(nvcc, "--list-gpu-code"))}
     machine, ptx = choose(wanted, {each for each in known if each >= OLDEST})
