@@ -11,6 +11,14 @@ namespace {
 // Returns where the new bytes begin.
 size_t extend(size_t& extent, size_t bytes) { return std::exchange(extent, extent + round_up(bytes, alignment)); }
 
+// One thread would take longer over many tokens' logits than the link does.
+void copy_on_threads(std::span<const float> all, float* to, ThreadPool& threads) {
+    const size_t piece = all.size() < 300'000 ? all.size() : 50'000;
+    threads.for_each(static_cast<int>(divide_up(all.size(), piece)), [&](int task, int) {
+        std::ranges::copy(all.subspan(task * piece).first(std::min(piece, all.size() - task * piece)), to + task * piece);
+    });
+}
+
 } // namespace
 
 Scripter::Scripter(const Program& program, const Weights& weights, const DevicePages& pages, const Traits& traits,
@@ -32,7 +40,7 @@ Script Scripter::write() && {
 
     if (n_rows = result_rows_; n_rows > 0 && shape.wants_result) {
         fetch_rows(rows(program.graph.result), [](const MicroBatch& micro_batch, std::span<const float> all) {
-            std::ranges::copy(all, micro_batch.result);
+            copy_on_threads(all, micro_batch.result, micro_batch.threads);
         });
     }
     script_.launches.insert(script_.launches.begin(),

@@ -1,58 +1,26 @@
 // A matrix times many tokens. Each warp unpacks its own unit into registers, and all share the tokens.
+#include "backends/cuda/kernels/feeders.cuh"
 #include "backends/cuda/kernels/tile_cores.cuh"
-#include "backends/cuda/kernels/units.cuh"
 
 namespace llama::gpu {
 namespace {
 
-// Brings a tile's tokens into the ring of stages. A warp copies four at each turn, and each lane remembers one.
-class Feeder {
-public:
-    DEVICE Feeder(const ProductArguments& args, uint first, uint n_tokens) : args_(args), n_tokens_(n_tokens) {
-        const uint token = min(4 * (lane() / 4 * count_warps() + warp()) + lane() % 4, n_tokens - 1);
-        first_cell_ =
-            staged_row(args.pairs, pair_of(args.pairs, blockIdx.y, first + token)) * count_chunks(args.columns) * 32;
-    }
-
-    DEVICE void start(uint step, uint stage) const {
-        const uint4* const cells = reinterpret_cast<const uint4*>(args_.input.data) + (8 * step + lane() % 8);
-        uint place = stage * stage_bytes + place_in_stage(threadIdx.x / 8, lane() % 8);
-        const uint end = step < 4 * count_chunks(args_.columns) ? n_tokens_ : 0;
-#pragma unroll 1
-        for (uint token = 4 * warp(), holder = lane() / 8; token < end; token += 4 * count_warps(), holder += 4) {
-            start_copy(place, cells + __shfl_sync(~0u, first_cell_, holder));
-            place += blockDim.x * cell_bytes;
-        }
-        end_copies();
-    }
-
-private:
-    const ProductArguments& args_;
-    const uint n_tokens_;
-    uint first_cell_;
-};
-
 template <uint type>
-DEVICE void multiply(const Unit& unit, const Feeder& feeder, uint n_chunks, uint n_tokens, TileSums& sums, uint mode) {
-    static_assert(tile_stages == 4);
+DEVICE void multiply(const ProductArguments& args, const Unit& unit, uint first, uint n_tokens, TileSums& sums) {
+    const Gatherer gatherer(args, first, n_tokens);
+    const Streamer streamer(args, first, n_tokens);
+    const bool streams = args.variant & variant_streamed;
+    const uint n_chunks = count_chunks(args.columns), mode = args.variant;
+    streams ? streamer.begin() : gatherer.begin();
 #pragma unroll 1
     for (uint chunk = 0; chunk < n_chunks; ++chunk) {
         if (chunk % 2 == 0) unit.prefetch_chunks<type>(chunk + 3, 2);
-        if (mode & 1 && chunk + 1 < n_chunks) {
-            for (uint side = 0; side < 2; ++side)
-                for (uint i = 0; i < Unit::chunk_bytes<type>(); i += 1024)
-                    if (i + 32 * lane() < Unit::chunk_bytes<type>())
-                        asm volatile("prefetch.global.L1 [%0];" ::"l"((unit.rows[side].bodies & ~Address{127}) +
-                                                                      (chunk + 1) * Unit::chunk_bytes<type>() + i +
-                                                                      32 * lane()));
-        }
+        if (mode & 1 && chunk + 1 < n_chunks) unit.bring_near<type>(chunk + 1);
 #pragma unroll
         for (uint j = 0; j < 4; ++j) {
             uint4 weights[4];
             unit.decode<type>(chunk, j, weights);
-            await_stage(mode);
-            feeder.start(4 * chunk + j + 2, (j + 2) % 4);
-            multiply_stage(sums, weights, address_of_stage(j), n_tokens);
+            multiply_stage(sums, weights, streams ? streamer.await(4 * chunk + j) : gatherer.await(4 * chunk + j), n_tokens);
         }
     }
     await_sums(sums);
@@ -74,7 +42,7 @@ struct Results {
     float4 sums[tile_warps][batch_size][5];
 };
 
-static_assert(sizeof(Results) <= tile_shared_bytes);
+static_assert(sizeof(Results) <= tile_stages * stage_bytes);
 
 DEVICE Results& results() { return *reinterpret_cast<Results*>(shared_memory); }
 
@@ -170,13 +138,10 @@ DEVICE void multiply_tile(const ProductArguments& args) {
 
     for (uint done = layer * tile_tokens; done < work.n_pairs; done += gridDim.z * tile_tokens) {
         const uint n_tokens = min(work.n_pairs - done, tile_tokens);
-        const Feeder feeder(args, done, n_tokens);
-        feeder.start(0, 0);
-        feeder.start(1, 1);
         const uint pair = pair_of(args.pairs, blockIdx.y, done + min(threadIdx.x, n_tokens - 1));
         const float scale = reinterpret_cast<const float*>(args.input_scales)[staged_row(args.pairs, pair)];
         TileSums sums = {};
-        multiply<type>(unit, feeder, count_chunks(args.columns), n_tokens, sums, args.variant);
+        multiply<type>(args, unit, done, n_tokens, sums);
 
         __syncthreads();
         if (threadIdx.x < tile_tokens) {

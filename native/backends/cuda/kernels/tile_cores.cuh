@@ -1,28 +1,11 @@
-// Multiplies a warp's weights by a stage of 128 tokens in shared memory. A stage has 128 bytes for each token, whose
-// cells are permuted by the token's number so that neighbouring tokens fall in different banks.
+// Multiplies a warp's weights by a stage of tokens in shared memory.
 #pragma once
 
-#include "backends/cuda/kernels/tensor_cores.cuh"
+#include "backends/cuda/kernels/units.cuh"
 
 namespace llama::gpu {
 
 using TileSums = float[tile_tokens / 8][4];
-
-inline constexpr uint stage_bytes = tile_tokens * 128;
-
-DEVICE uint address_of_stage(uint stage) {
-    return static_cast<uint>(__cvta_generic_to_shared(shared_memory)) + stage * stage_bytes;
-}
-DEVICE uint place_in_stage(uint token, uint cell) { return 128 * token + cell_bytes * (cell ^ token % 8); }
-
-// Until all but the latest stage have arrived, for the whole group.
-DEVICE void await_stage(uint mode) {
-    await_copies<1>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    if (mode & 2) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-    __syncthreads();
-}
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -69,7 +52,7 @@ DEVICE void multiply_stage(TileSums& sums, const uint4 (&weights)[4], uint stage
             uint4 x;
             asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                          : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-                         : "r"(stage + 1024 * eight + place_in_stage(lane() % 8, 4 * half + lane() / 8)));
+                         : "r"(stage + 1024 * eight + cell_bytes * cell_in_stage(lane() % 8, 4 * half + lane() / 8)));
             multiply_add(sums[eight], weights[2 * half], x.x, x.y);
             multiply_add(sums[eight], weights[2 * half + 1], x.z, x.w);
         }

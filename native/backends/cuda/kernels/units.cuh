@@ -27,6 +27,14 @@ DEVICE uint count_chunks(uint columns) { return (columns + chunk_columns - 1) / 
 
 DEVICE uint staged_row(Pairs pairs, uint pair) { return pairs.shares_input ? pair / pairs.choices : pair; }
 
+// Tiles take their input in stages of 128 tokens by 64 columns. A token's cells are permuted by its number, so that
+// neighbouring tokens fall in different banks.
+DEVICE uint count_steps(uint columns) { return 4 * count_chunks(columns); }
+DEVICE uint cell_in_stage(uint token, uint cell) { return 8 * token + (cell ^ token % 8); }
+DEVICE uint cell_in_tiles(uint row, uint n_steps, uint step, uint cell) {
+    return (row / tile_tokens * n_steps + step) * (stage_bytes / cell_bytes) + cell_in_stage(row % tile_tokens, cell);
+}
+
 // Of the row's strip.
 DEVICE Address start_of(MatrixRow row) { return row.bodies & ~Address{127}; }
 
@@ -85,6 +93,17 @@ struct Unit {
         for (uint side = 0; side < 2; ++side) {
             prefetch(start_of(side == 0 ? rows[0] : rows[1]) + first * chunk_bytes<type>(),
                      min(count, n_whole - first) * chunk_bytes<type>());
+        }
+    }
+
+    // Into the first-level cache.
+    template <uint type>
+    DEVICE void bring_near(uint chunk) const {
+        for (const MatrixRow& row : rows) {
+            const Address start = start_of(row) + chunk * chunk_bytes<type>() + 32 * lane();
+            for (uint i = 0; i < chunk_bytes<type>(); i += 1024) {
+                if (i + 32 * lane() < chunk_bytes<type>()) asm volatile("prefetch.global.L1 [%0];" ::"l"(start + i));
+            }
         }
     }
 

@@ -26,7 +26,9 @@ inline constexpr uint batch_warps = 8, batch_tokens = 32;
 
 // A tile has a unit for each warp. Its input passes through a ring of stages, each of 64 columns.
 inline constexpr uint tile_warps = 12, tile_tokens = 128, tile_stages = 4;
-inline constexpr uint tile_shared_bytes = tile_stages * tile_tokens * 128;
+inline constexpr uint stage_bytes = tile_tokens * 128;
+// Where there is room, a product without experts has a longer ring, with two barriers for each stage.
+inline constexpr uint variant_streamed = 4, streamed_stages = 8, streamed_bytes = streamed_stages * (stage_bytes + 16);
 
 inline constexpr uint attention_warps = 8, warp_queries = 16, most_attention_bytes = 64 * 1024;
 

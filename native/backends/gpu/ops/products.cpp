@@ -26,6 +26,10 @@ uint tokens_per_matrix(const op::MatMul& op, uint n_rows) {
     return divide_up(n_rows * op.choices(), count_experts(op));
 }
 
+size_t staged_bytes(const op::MatMul& op, size_t n_rows) {
+    return round_up<size_t>(n_rows * inputs_per_token(op), tile_tokens) * count_chunks(op) * chunk_columns * 2;
+}
+
 uint vector_shared_bytes(const op::MatMul& op, bool for_floats, uint n_warps) {
     return vector_totals_bytes + (for_floats ? count_chunks(op) * float_chunk_bytes
                                              : count_chunks(op) * code_chunk_bytes + n_warps * ring_bytes);
@@ -131,7 +135,7 @@ private:
         if (method_ != Method::twin_batch && method_ != Method::twin_tiles) return;
 
         const size_t n_inputs = size_t{s_.n_rows} * per_token;
-        const Address halves = s_.scratch(2 * n_inputs * count_chunks(op_) * chunk_columns);
+        const Address halves = s_.scratch(staged_bytes(op_, s_.n_rows));
         common_.input_scales = s_.scratch(sizeof(float) * n_inputs);
         const StageArguments stage{
             input, common_.norm, halves, common_.input_scales, padded, per_token, method_ == Method::twin_tiles};
@@ -202,10 +206,11 @@ private:
                 return divide_up(n_groups, n_processors) * (n_warps + 2);
             };
             const uint n_warps = tune("T_TILE", std::ranges::min({tile_warps, 8u, 4u}, {}, cost));
-            arguments.variant = tune("T_L1", 3); // TUNE
+            const bool streams = tune("T_STREAM", 1) && !op_.experts && op_.choices() == 1 && streamed_bytes <= s_.traits.max_shared_bytes;
+            arguments.variant = tune("T_L1", 2) + (streams ? variant_streamed : 0); // TUNE
             Launch& launch = start(tile_twin(products.front().linear.matrix.type), n_warps, tile_tokens);
             launch.threads = 32 * n_warps;
-            launch.shared_bytes = tile_shared_bytes;
+            launch.shared_bytes = streams ? streamed_bytes : tile_stages * stage_bytes;
             break;
         }
         }
@@ -229,7 +234,7 @@ size_t scratch_for(const op::MatMul& op, size_t n_rows) {
     const size_t aligned =
         op.columns() % 32 != 0 || op.in.first_column % 4 != 0 ? sizeof(float) * padded_columns(op) : 0;
     size_t bytes =
-        lists + n_rows * inputs_per_token(op) * (aligned + 2 * count_chunks(op) * chunk_columns + sizeof(float));
+        lists + staged_bytes(op, n_rows) + n_rows * inputs_per_token(op) * (aligned + sizeof(float));
     for (const op::MatMul::Product& product : op.products) {
         if (product.gate && product.gate.weight->type != product.linear.weight->type)
             bytes += sizeof(float) * n_rows * product.out.width + alignment;
