@@ -610,6 +610,65 @@ typedef struct llama_device_probe {
  * a few seconds, and up to 512 MiB of the device, outside any vram_budget. */
 LLAMA_API enum llama_status llama_probe_device(struct llama_context *ctx, const char *device, llama_device_probe *out);
 
+/* ---- Routes: which experts tokens choose --------------------------------------------------------------------- */
+
+/* Layers are those that have experts. A step is one batch. */
+typedef struct llama_routes {
+    int32_t n_layers;
+    int32_t n_experts;
+    int32_t n_used;
+    int64_t n_tokens;
+    int64_t n_steps;
+    const int32_t *step_sizes; /* [n_steps], in tokens. */
+    const llama_token *tokens; /* [n_tokens]. -1 where a batch had vectors. */
+    /* [n_tokens][n_layers][n_used], best first. All -1 where a layer did not run, as the last does not for a token
+     * whose output is not wanted. */
+    const int16_t *experts;
+    /* Likewise, what each layer's router makes of the input of the one before. NULL unless it was asked for. */
+    const int16_t *early;
+    const int64_t *expert_bytes; /* [n_layers], of one expert. */
+    int64_t other_bytes;         /* Of the matrices that every token is multiplied by. */
+    uint64_t reserved[6];
+} llama_routes;
+
+/* Starts recording from nothing, or stops. A batch that fails is left out, and one that would take the record past
+ * 2^28 choices fails. With `early`, a GPU waits after each op. */
+LLAMA_API enum llama_status llama_set_route_recording(struct llama_context *ctx, bool on, bool early);
+/* The arrays hold until the context next runs, or the recording is restarted or stopped. */
+LLAMA_API enum llama_status llama_get_routes(const struct llama_context *ctx, llama_routes *out);
+
+enum llama_expert_policy {
+    LLAMA_EXPERT_POLICY_FREQUENCY = 0, /* Holds the experts used most of late. */
+    LLAMA_EXPERT_POLICY_LRU = 1,
+    LLAMA_EXPERT_POLICY_STATIC = 2,  /* Fills its slots once. */
+    LLAMA_EXPERT_POLICY_OPTIMUM = 3, /* Belady's: it knows the future, and has no budget. */
+};
+
+typedef struct llama_replay_params {
+    enum llama_expert_policy policy;
+    int32_t n_slots;       /* For each layer. */
+    bool shared;           /* Whether the layers pool their slots. */
+    int32_t budget;        /* The most promotions after a step, over all layers. Negative: no limit. */
+    int32_t prompt_budget; /* The same after a prompt. */
+    float memory;          /* For FREQUENCY: a use loses 1 / memory of its worth with each later token, */
+    float margin;          /* and an expert must lead by this many uses to take another's slot. */
+    uint64_t reserved[4];
+} llama_replay_params;
+
+/* Of one layer in one step. An expert counts once, however many of the step's tokens choose it. */
+typedef struct llama_replay_counts {
+    int32_t hits;
+    int32_t misses;
+    int32_t promotions;
+} llama_replay_counts;
+
+LLAMA_API llama_replay_params llama_replay_default_params(void);
+/* Runs routes through the expert cache's own policy, from empty, with promotions taking effect between steps. Of the
+ * routes it reads only the counts, step_sizes and experts. The steps that is_prompt[n_steps] marks seed the cache, and
+ * have no hits or misses. It fills out[n_steps][n_layers]. */
+LLAMA_API enum llama_status llama_replay_routes(const llama_routes *routes, const bool *is_prompt,
+                                                llama_replay_params params, llama_replay_counts *out);
+
 /* ---- A context's memory ------------------------------------------------------------------------------------- */
 
 /* Ranges are [p0, p1). A negative p0 means the start, and a negative p1 the end. A call that fails changes nothing. */

@@ -1,6 +1,6 @@
 # The declarations of include/llama.h, which documents them.
 
-from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
 
 
 cdef extern from "llama.h" nogil:
@@ -359,6 +359,41 @@ cdef extern from "llama.h" nogil:
     llama_status llama_set_input_statistics(llama_context *ctx, bint collect)
     int64_t llama_n_input_statistics(const llama_context *ctx)
     llama_status llama_get_input_statistics(const llama_context *ctx, int64_t i, llama_input_statistics *out)
+
+    ctypedef struct llama_routes:
+        int32_t n_layers
+        int32_t n_experts
+        int32_t n_used
+        int64_t n_tokens
+        int64_t n_steps
+        const int32_t *step_sizes
+        const llama_token *tokens
+        const int16_t *experts
+        const int16_t *early
+        const int64_t *expert_bytes
+        int64_t other_bytes
+
+    enum llama_expert_policy:
+        pass
+
+    ctypedef struct llama_replay_params:
+        llama_expert_policy policy
+        int32_t n_slots
+        bint shared
+        int32_t budget
+        int32_t prompt_budget
+        float memory
+        float margin
+
+    ctypedef struct llama_replay_counts:
+        pass
+
+    llama_status llama_set_route_recording(llama_context *ctx, bint on, bint early)
+    llama_status llama_get_routes(const llama_context *ctx, llama_routes *out)
+    llama_replay_params llama_replay_default_params()
+    llama_status llama_replay_routes(
+        const llama_routes *routes, const void *is_prompt, llama_replay_params params, llama_replay_counts *out
+    )
 
     ctypedef struct llama_op_profile:
         const char *name

@@ -12,6 +12,7 @@ modules = [
   'model',
   'profile',
   'quantize',
+  'routes',
   'sampler',
 ]
 

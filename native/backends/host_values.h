@@ -38,6 +38,7 @@ public:
                     } else {
                         if constexpr (std::is_same_v<Specific, op::MatMul>) show_inputs(specific, batch);
                         execute(specific);
+                        if constexpr (std::is_same_v<Specific, op::Route>) show_routes(specific, batch);
                     }
                 },
                 op);
@@ -115,6 +116,12 @@ private:
                               in[t] + (op.shares_input() ? 0 : choice * op.columns()));
             }
         }
+    }
+
+    void show_routes(const op::Route& op, const MicroBatch& batch) const {
+        if (!batch.observe_routes) return;
+        const ValueRows experts = rows(op.experts);
+        for (int t = 0; t < experts.count; ++t) batch.observe_routes(op, {experts[t], experts[t] + op.experts.width});
     }
 
     const Graph& graph_;

@@ -16,6 +16,7 @@ capi_sources += files(
   'placement_request.cpp',
   'profile.cpp',
   'quantize.cpp',
+  'routes.cpp',
   'sampler.cpp',
   'sampler_handle.cpp',
   'sampler_stages.cpp',

@@ -40,6 +40,8 @@ struct Run {
 
 // Is shown each vector that a product takes in, and the expert that it goes to.
 using InputObserver = std::function<void(const op::MatMul& op, int expert, const float* input)>;
+// Is shown the experts that each token chooses: the rows of op.experts, in order, one or more at a time.
+using RouteObserver = std::function<void(const op::Route& op, std::span<const float> experts)>;
 
 // The tokens of one replay of a graph: any number of runs, of any lengths.
 struct MicroBatch {
@@ -53,6 +55,7 @@ struct MicroBatch {
     ThreadPool& threads;
     const std::function<void()>& poll; // called between ops; it throws to stop the replay
     InputObserver observe = {};
+    RouteObserver observe_routes = {};
     Profile* profile = nullptr; // is told of each op
 
     Stage stage = Stage::decoder;

@@ -110,11 +110,13 @@ void Context::run(const Batch& batch, Stage stage) {
 
     try {
         outputs_.begin(batch, request_for(stage));
+        if (routes) routes->begin(batch);
         for (int begin = 0, end; begin < batch.n_tokens; begin = end) {
             end = end_of_micro_batch(batch, begin, stage);
             run_micro_batch(batch, begin, positions.subspan(begin, end - begin), stage);
         }
         outputs_.finish(batch);
+        if (routes) routes->finish(batch, outputs_.tokens());
         for (int seq = 0; stage == Stage::decoder && seq < memory_.n_sequences(); ++seq) {
             if (checker_.n_added(seq) > 1) memory_.after_prompt(seq);
         }
@@ -187,7 +189,8 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
         .result = places.results,
         .threads = n_rows == 1 ? *single_threads_ : *batch_threads_,
         .poll = poll_between_ops_,
-        .observe = statistics_ ? [this](auto&&... seen) { statistics_->add(seen...); } : observe,
+        .observe = input_observer(),
+        .observe_routes = routes ? [this](auto&&... seen) { routes->add(seen...); } : RouteObserver(),
         .profile = profile ? &*profile : nullptr,
         .stage = stage,
         .embeddings = draft_head_ ? draft_head_->prepare(n_rows) : places.embeddings,
@@ -202,6 +205,15 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     for (const int32_t other : sequences.subspan(1)) memory_.replace(other, memory_[sequences.front()]);
     ++counters.replays;
     if (draft_head_) show_to_draft_head(micro_batch, places.embeddings);
+}
+
+InputObserver Context::input_observer() {
+    const bool guesses = routes && routes->guesses();
+    if (!statistics_ && !guesses) return observe;
+    return [this, guesses](const op::MatMul& op, int expert, const float* input) {
+        if (statistics_) statistics_->add(op, expert, input);
+        if (guesses) routes->guess(op, input);
+    };
 }
 
 // The head has taken the place of the embeddings, so those that are wanted come from it.

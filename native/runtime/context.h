@@ -12,6 +12,7 @@
 #include "runtime/input_statistics.h"
 #include "runtime/options.h"
 #include "runtime/outputs.h"
+#include "runtime/route_recorder.h"
 
 namespace llama {
 
@@ -75,6 +76,7 @@ public:
     InputObserver observe; // unless statistics are being collected
     Counters counters;
     std::optional<Profile> profile;
+    std::optional<RouteRecorder> routes;
 
 private:
     void rewrite_graph(std::span<const ScaledAdapter> adapters, bool for_draft_head);
@@ -86,6 +88,7 @@ private:
     void show_to_draft_head(const MicroBatch& micro_batch, float* embeddings);
     void encode_runs(const MicroBatch& micro_batch);
     void decode_runs(const MicroBatch& micro_batch);
+    InputObserver input_observer();
     const int32_t* segments_of(const int32_t* tokens);
     void poll(bool at_once);
 

@@ -6,6 +6,8 @@ core_sources += files(
   'input_statistics.cpp',
   'options.cpp',
   'outputs.cpp',
+  'route_recorder.cpp',
+  'route_replay.cpp',
   'saved_state.cpp',
 )
 

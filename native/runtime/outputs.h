@@ -33,6 +33,8 @@ public:
     Places places(int begin, int end);
     void finish(const Batch& batch);
     void clear();
+    // Those of the batch that have an output, rising.
+    std::span<const int32_t> tokens() const { return tokens_; }
 
     // For token `i` of the batch, or counting back through the outputs if negative.
     float* logits(int i) const { return all_logits() + row_of(i, "logits") * request_.result_width; }

@@ -20,7 +20,7 @@ Shape::Shape(const Graph& graph, const MicroBatch& batch)
     : begin(batch.ops_of(graph).data() - graph.ops.data()), end(begin + batch.ops_of(graph).size()), n_tokens(0),
       n_first_rows(batch.n_first_rows()), n_outputs(batch.outputs.size()), n_runs(batch.runs.size()), longest_run(0),
       most_slots(128), most_pages(0), has_tokens(batch.tokens), has_vectors(batch.vectors), wants_result(batch.result),
-      wants_embeddings(batch.embeddings), observed(batch.observe) {
+      wants_embeddings(batch.embeddings), observed(batch.observe), shows_routes(batch.observe_routes) {
     for (const Run& run : batch.runs) {
         n_tokens += run.n_rows;
         longest_run = std::max<uint>(longest_run, run.n_rows);

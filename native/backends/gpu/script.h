@@ -18,6 +18,7 @@ struct Shape {
         most_pages; // of any run, and of them all: both rounded up, so that a growing sequence seldom changes them
     bool has_tokens, has_vectors, wants_result, wants_embeddings;
     bool observed; // so every product's input must exist
+    bool shows_routes;
 
     auto operator<=>(const Shape&) const = default;
 };

@@ -36,6 +36,7 @@ Script Scripter::write() && {
         if (const auto* const matmul = std::get_if<op::MatMul>(&op); matmul && shape.observed) show_inputs(*matmul);
         scratch_used_ = 0;
         std::visit([&](const auto& specific) { gpu::write(specific, *this); }, op);
+        if (const auto* const route = std::get_if<op::Route>(&op); route && shape.shows_routes) show_routes(*route);
     }
 
     if (n_rows = result_rows_; n_rows > 0 && shape.wants_result) {
@@ -61,6 +62,12 @@ void Scripter::show_inputs(const op::MatMul& op) {
                                     &all[t * op.in.width + (op.shares_input() ? 0 : choice * op.columns())]);
             }
         }
+    });
+}
+
+void Scripter::show_routes(const op::Route& op) {
+    fetch_rows(rows(op.experts), [&op](const MicroBatch& micro_batch, std::span<const float> all) {
+        micro_batch.observe_routes(op, all);
     });
 }
 

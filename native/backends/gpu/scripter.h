@@ -64,6 +64,7 @@ public:
 
 private:
     void show_inputs(const op::MatMul& op);
+    void show_routes(const op::Route& op);
 
     const Buffers buffers_;
     Script script_;
