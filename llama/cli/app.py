@@ -20,6 +20,7 @@ from llama.cli.inspect import inspect
 from llama.cli.parsing import Command, Group
 from llama.cli.perplexity import perplexity
 from llama.cli.quantize import quantize
+from llama.cli.routes import routes
 from llama.cli.serve import serve
 from llama.cli.split import split
 from llama.cli.streams import NoteHandler, note, prepare_streams
@@ -39,6 +40,7 @@ app = typer.Typer(
 _FOR_MODELS = cli, serve, embed, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench
 for command in (*_FOR_MODELS, hardware, config):
     app.command(cls=Command)(command)
+app.add_typer(routes, name="routes")
 
 
 @app.callback(invoke_without_command=True)

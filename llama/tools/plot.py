@@ -37,7 +37,11 @@ def check_can_plot(path: str | os.PathLike[str]) -> None:
 def plot_quality(report: Report, path: str | os.PathLike[str]) -> None:
     """Write a PNG, SVG or PDF file, which appears whole or not at all."""
     check_can_plot(path)
-    path, figure = Path(path), _draw(report)
+    save_figure(_draw(report), path)
+
+
+def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
+    path = Path(path)
     partial = path.with_name(f"llama-{secrets.token_hex(8)}.partial")
     with accessing(path, "write"):
         try:
@@ -71,7 +75,7 @@ def _draw(report: Report) -> "Figure":
         axes.errorbar(size / scale, kl.value, kl.error, fmt=marker, capsize=3).lines[0]
         for (_, size, kl), marker in zip(points, itertools.cycle("osD^vPX"))
     ]
-    legend = figure.legend(marks, [_label(name) for name, _, _ in points], loc="outside right upper", frameon=False)
+    legend = figure.legend(marks, [printable(name) for name, _, _ in points], loc="outside right upper", frameon=False)
     for name in legend.get_texts():
         name.set_parse_math(False)
     if all(kl.value > 0 for _, _, kl in points):
@@ -80,9 +84,9 @@ def _draw(report: Report) -> "Figure":
     axes.grid(which="both", alpha=0.25)
     axes.set_xlabel(f"Size of the weights ({unit})")
     axes.set_ylabel("Mean KL divergence (nats), with its standard error")
-    axes.set_title(f"Against {_label(base_name)}, over {report.base.n_scored:,} tokens", parse_math=False)
+    axes.set_title(f"Against {printable(base_name)}, over {report.base.n_scored:,} tokens", parse_math=False)
     return figure
 
 
-def _label(name: str) -> str:
+def printable(name: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in name.removesuffix(".gguf"))
