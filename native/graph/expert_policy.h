@@ -22,7 +22,7 @@ public:
         Kind kind = Kind::frequency;
         // For `frequency`. A use counts as 1, and loses 1 / memory of its worth with each later token. An expert takes
         // another's slot only if it leads by more than `margin`, or two that are used alike would swap for ever.
-        float memory = 32;
+        float memory = 64;
         float margin = 2;
     };
 

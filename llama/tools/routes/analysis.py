@@ -94,8 +94,8 @@ def analyze(
             experts_used=float((counts.hits + counts.misses)[decoded].mean()),
             promotions=float(promotions.sum()),
             promoted_bytes=float(promotions @ trace.expert_bytes),
-            predicted_tokens_per_second=machine and n_tokens / seconds_with_cache(steps, counts, machine),
-            predicted_without_cache=machine and n_tokens / seconds_by_layers(steps, counts, n_slots, machine),
+            predicted_tokens_per_second=n_tokens / seconds_with_cache(steps, counts, machine) if machine else None,
+            predicted_without_cache=n_tokens / seconds_by_layers(steps, counts, n_slots, machine) if machine else None,
         )
 
     regrouped = {count: trace.in_steps_of(count + 1) for count in guesses}

@@ -22,13 +22,18 @@ def plot_analysis(analysis: Analysis, path: str | os.PathLike[str]) -> None:
     figure = Figure(figsize=(13, 7.5), layout="constrained")
     figure.suptitle(f"{printable(analysis.model)}: {analysis.n_decoded_tokens:,} decoded tokens", parse_math=False)
     panels = _popularity, _reuse, _speculation, _hit_rates, _traffic, _speeds if analysis.machine else _predictors
-    for draw, axes in zip(panels, figure.subplots(2, 3).flat, strict=True):
+    grid = figure.subplots(2, 3)
+    for draw, axes in zip(panels, grid.flat, strict=True):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         draw(analysis, axes)
         axes.set_ylim(bottom=0)
         axes.grid(alpha=0.25)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False)
+    for axes in grid[0]:
+        if axes.lines:
+            axes.legend(fontsize="small", ncols=1 + len(axes.lines) // 5)
+    # The policies' lines leave no room for a legend among them.
+    lines, names = grid[1, 2 if analysis.machine else 0].get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside lower center", ncols=len(POLICIES) + 1, frameon=False)
     save_figure(figure, path)
 
 
@@ -47,6 +52,7 @@ def _reuse(analysis: Analysis, axes: "Axes") -> None:
 
 
 def _speculation(analysis: Analysis, axes: "Axes") -> None:
+    axes.set_prop_cycle(color=["purple", "brown", "hotpink", "olive", "teal", "black"])  # Not the policies' own.
     for n_slots, group in itertools.groupby(analysis.speculation, lambda outcome: outcome.n_slots):
         misses = {each.n_guesses: each.experts_used * (1 - each.hit_rate) for each in group}
         axes.plot(list(misses), list(misses.values()), "o-", label=f"{n_slots} slots")
