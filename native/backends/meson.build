@@ -13,6 +13,7 @@ core_sources += files(
   'gpu/backend.cpp',
   'gpu/batch_tables.cpp',
   'gpu/executor.cpp',
+  'gpu/fusions.cpp',
   'gpu/heap.cpp',
   'gpu/limits.cpp',
   'gpu/ops/attention.cpp',

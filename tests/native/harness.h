@@ -84,8 +84,7 @@ inline std::vector<float> run(const Graph& graph, const char* device, const std:
 // No element may be further from the reference's than `tolerance` times the largest of those.
 inline void check_close(const std::vector<float>& actual, const std::vector<float>& expected, float tolerance,
                         const std::string& what) {
-    const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); })) +
-                        (tolerance > 0 ? 1e-9f : 0);
+    const float bound = tolerance * std::fabs(std::ranges::max(expected, {}, [](float x) { return std::fabs(x); }));
     for (size_t i = 0; i < expected.size(); ++i) {
         CHECK(std::fabs(actual[i] - expected[i]) <= bound, what, " at ", i, ": ", actual[i], " for ", expected[i],
               ", more than ", bound, " off");

@@ -105,7 +105,11 @@ TEST(products_at_the_extremes) {
                     byte = before;
             }
             Graph graph;
-            graph.result = graph.add_product({.in = input(graph, 256), .products = {{{&weight}}}});
+            // The sum may cancel, so a bias the size of its terms sets the scale of the error.
+            const float largest =
+                std::fabs(std::ranges::max(weight.decoded(), {}, [](float x) { return std::fabs(x); }));
+            const Weight bias{"bias", Type::f32, 1, 1, 1, reinterpret_cast<const std::byte*>(&largest)};
+            graph.result = graph.add_product({.in = input(graph, 256), .products = {{{&weight, &bias}}}});
             for (const float value : {1.0f, -1.0f}) {
                 for (const int n_tokens : {1, 24})
                     compare(graph, std::vector(n_tokens * 256, value), n_tokens, 1e-4f, type.name);
@@ -291,7 +295,7 @@ TEST(experts) {
 
         Graph graph;
         const Value in = input(graph, width), chosen = graph.new_value(n_chosen), shares = graph.new_value(n_chosen);
-        const Value logits = graph.add_product({in, {{{random.weight(Type::f32, width, n_experts)}}}});
+        const Value logits = graph.add_product({in, {{{random.weight(Type::f16, width, n_experts)}}}});
         graph.ops.push_back(op::Route{logits, round % 2 == 0, chosen, shares});
         const Value inner = graph.add_product({.in = in,
                                                .products = {{bank(width, hidden), bank(width, hidden)}},

@@ -338,7 +338,9 @@ TEST(a_gpu_that_cannot_be_used_is_an_error_only_if_named) {
         request.devices.gpus.push_back(&gpu);
         CHECK(Placement(sample.whole, nullptr, request, {}).n_gpu_layers() == 0, gpu.name);
         try {
-            Placement(sample.whole, nullptr, {{request.devices.host, {&gpu}, true}, request.wishes}, {});
+            auto named = request;
+            named.devices.gpus = {&gpu}, named.devices.are_named = true;
+            Placement(sample.whole, nullptr, named, {});
             CHECK(false, gpu.name, " did not fail");
         } catch (const Error& error) {
             CHECK(std::string_view(error.what()).starts_with("it is "), error.what());

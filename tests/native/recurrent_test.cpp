@@ -64,7 +64,7 @@ struct Bench {
         for (int& first = sequence.first_slot; first < n_tokens; first += sequence.n_rows) {
             sequence.n_rows = std::min(longest < n_tokens ? random.between(1, longest) : longest, n_tokens - first);
             const auto rows = std::span(counting).first(sequence.n_rows);
-            executor->run({rows,
+            executor->run({std::span(counting).subspan(first, sequence.n_rows),
                            &tokens[first],
                            &vectors[first * width],
                            {&sequence, 1},
@@ -196,6 +196,32 @@ TEST(attention_a_few_tokens_at_a_time) {
         const Weight* const sinks = random.between(0, 1) ? bench.weight(n_heads) : nullptr;
         bench.check(bench.graph.add(op::Attention{bench.in.columns(8, n_heads * size), 0.05f, cache, 0, sinks},
                                     n_heads * size));
+    });
+}
+
+// A GPU may do all this in one launch for a lone token.
+TEST(whole_steps_of_attention) {
+    repeat(12, 12, [](Bench& bench, Random& random) {
+        Graph& graph = bench.graph;
+        const int size = 64 << random.between(0, 2), n_keys = random.between(1, 2),
+                  n_heads = n_keys * random.between(1, 3);
+        const int n_pairs = 8 * random.between(1, size / 16);
+        bench.n_tokens = 150;
+        const auto heads = [&](int first, int count, bool normed) {
+            const Value raw = bench.in.columns(first, count * size);
+            return normed ? graph.add_norm({raw, bench.weight(size), nullptr, 0.01f, false, size}) : raw;
+        };
+        const Value angles = graph.add(op::RopeAngles{bench.weight(n_pairs)->decoded()}, 2 * n_pairs);
+        const op::RopeStore store{heads(0, n_heads, random.between(0, 1)),
+                                  heads(2000, n_keys, random.between(0, 1)),
+                                  heads(3000, n_keys, false),
+                                  angles,
+                                  random.between(0, 1) ? RopePairs::adjacent : RopePairs::halves,
+                                  graph.memory.add_cache({n_keys, size, size})};
+        const Weight* const sinks = random.between(0, 1) ? bench.weight(n_heads) : nullptr;
+        const op::Attention attention{graph.add(store, n_heads * size), 0.05f, store.cache, 2.0f * random.between(0, 1),
+                                      sinks};
+        bench.check(graph.add(attention, n_heads * size), 1e-3f);
     });
 }
 

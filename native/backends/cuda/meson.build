@@ -24,7 +24,7 @@ if get_option('werror') or '-Werror' in get_option('cpp_args')
 endif
 
 cuda_kernels = {'shared': generated_cuda}
-foreach name : ['attention', 'batch', 'tile', 'vector']
+foreach name : ['attention', 'batch', 'step', 'tile', 'vector']
   cuda_kernels += {name: files('kernels' / name + '.cu')}
 endforeach
 

@@ -14,13 +14,27 @@ void write_token(const MicroBatch& batch, int row, Token& token) {
     for (int axis = 0; axis < 4; ++axis) token.axes[axis] = batch.position(row, axis);
 }
 
+// A page that is being written belongs to one sequence.
+bool are_single_steps(std::span<const Run> runs) {
+    std::array<PageId, 64> own_pages;
+    if (runs.size() > own_pages.size()) return false;
+    for (size_t i = 0; i < runs.size(); ++i) {
+        const auto pages = runs[i].pages[runs[i].pages[Pool::full].empty() ? Pool::window : Pool::full];
+        if (runs[i].n_rows > 1 || pages.empty() || std::ranges::count(std::span(own_pages).first(i), pages.back()) > 0)
+            return false;
+        own_pages[i] = pages.back();
+    }
+    return true;
+}
+
 } // namespace
 
 Shape::Shape(const Graph& graph, const MicroBatch& batch)
     : begin(batch.ops_of(graph).data() - graph.ops.data()), end(begin + batch.ops_of(graph).size()), n_tokens(0),
       n_first_rows(batch.n_first_rows()), n_outputs(batch.outputs.size()), n_runs(batch.runs.size()), longest_run(0),
-      most_slots(128), most_pages(0), has_tokens(batch.tokens), has_vectors(batch.vectors), wants_result(batch.result),
-      wants_embeddings(batch.embeddings), observed(batch.observe), shows_routes(batch.observe_routes) {
+      most_slots(128), most_pages(0), single_steps(are_single_steps(batch.runs)), has_tokens(batch.tokens),
+      has_vectors(batch.vectors), wants_result(batch.result), wants_embeddings(batch.embeddings),
+      observed(batch.observe), shows_routes(batch.observe_routes) {
     for (const Run& run : batch.runs) {
         n_tokens += run.n_rows;
         longest_run = std::max<uint>(longest_run, run.n_rows);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/gpu/fusions.h"
 #include "graph/buffer_plan.h"
 
 namespace llama::gpu {
@@ -7,15 +8,11 @@ namespace llama::gpu {
 // A graph, with the places of its values.
 struct Program {
     Program(Graph source, int max_tokens);
+    Program(const Program&) = delete;
 
-    // The norm that comes just before a product, if nothing else reads it and the product could apply it instead.
-    const op::Norm* norm_before(size_t index) const;
-
-    Graph graph;
-    BufferPlan plan;
-
-private:
-    std::vector<size_t> last_uses_; // by value id
+    const Graph graph;
+    const Fusions fusions;
+    const BufferPlan plan;
 };
 
 } // namespace llama::gpu

@@ -14,8 +14,9 @@ struct Shape {
 
     size_t begin, end; // of the ops
     uint n_tokens, n_first_rows, n_outputs, n_runs, longest_run;
-    uint most_slots,
-        most_pages; // of any run, and of them all: both rounded up, so that a growing sequence seldom changes them
+    // Of any run, and of them all. Both are rounded up, so that a growing sequence seldom changes them.
+    uint most_slots, most_pages;
+    bool single_steps; // each token is of a sequence of its own
     bool has_tokens, has_vectors, wants_result, wants_embeddings;
     bool observed; // so every product's input must exist
     bool shows_routes;

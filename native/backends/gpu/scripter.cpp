@@ -15,7 +15,8 @@ size_t extend(size_t& extent, size_t bytes) { return std::exchange(extent, exten
 void copy_on_threads(std::span<const float> all, float* to, ThreadPool& threads) {
     const size_t piece = all.size() < 300'000 ? all.size() : 50'000;
     threads.for_each(static_cast<int>(divide_up(all.size(), piece)), [&](int task, int) {
-        std::ranges::copy(all.subspan(task * piece).first(std::min(piece, all.size() - task * piece)), to + task * piece);
+        std::ranges::copy(all.subspan(task * piece).first(std::min(piece, all.size() - task * piece)),
+                          to + task * piece);
     });
 }
 

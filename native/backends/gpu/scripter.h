@@ -38,6 +38,11 @@ public:
     Rows rows(const Weight* vector);
     Rows rows(const Operand& operand) { return operand.weight ? rows(operand.weight) : rows(operand.value); }
 
+    // Whether one twin may do the ops from `first` to `last`.
+    bool may_fuse(size_t first, size_t last) const {
+        return traits.twins && !shape.observed && shape.begin <= first && last < shape.end;
+    }
+
     // Room that lasts until the next op.
     Address scratch(size_t bytes);
     Address send(size_t bytes, Errand fill);
@@ -85,14 +90,16 @@ void write(const op::Receive& op, Scripter& s);
 void write(const op::MatMul& op, Scripter& s);
 void write(const op::Route& op, Scripter& s);
 void write(const op::MixExperts& op, Scripter& s);
-// The norm that the product at `index` applies itself, if any.
-const op::Norm* fused_norm(size_t index, Scripter& s);
+// The norm that writes a value, if the products that read it apply it instead.
+const op::Norm* fused_norm(Value value, const Scripter& s);
 // The most that a product asks for.
 size_t scratch_for(const op::MatMul& op, size_t n_rows);
 
 void write(const op::RopeAngles& op, Scripter& s);
 void write(const op::RopeStore& op, Scripter& s);
 void write(const op::Attention& op, Scripter& s);
+// The step that the op in hand is part of, if one launch does it all.
+const Fusions::Step* fused_step(const Scripter& s);
 size_t scratch_for(const op::Attention& op, const KvShape& cache);
 
 void write(const op::Convolve& op, Scripter& s);

@@ -100,9 +100,7 @@ private:
             for (uint i = 0; i < 4; ++i) {
                 float& score = scores[i / 2][2 * side + i % 2];
                 const uint slot = first_slot + i / 2 * 8 + i % 2;
-                score *= args_.scale;
-                if (args_.cap > 0)
-                    score = args_.cap - __fdividef(2 * args_.cap, 1 + __expf(__fdividef(2 * score, args_.cap)));
+                score = score_of(args_, score);
                 if (slot < seen_[side].begin || slot >= min(seen_[side].end, end)) score = -INFINITY;
                 top = fmaxf(top, score);
             }
@@ -201,7 +199,7 @@ DEVICE void attend(const AttentionArguments& args) {
     const auto ask_for = [&](Address heads) {
         const Address slot = heads + Address{lane() / 2} * args.cache.slot_bytes;
         for (uint offset = lane() % 2 * 128; heads && offset < args.cache.head_bytes; offset += 256) {
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(slot + offset));
+            prefetch_line(slot + offset);
         }
     };
     Address heads = heads_at(begin), next = heads_at(begin + step);

@@ -80,6 +80,8 @@ DEVICE void prefetch([[maybe_unused]] Address start, [[maybe_unused]] uint bytes
 #endif
 }
 
+DEVICE void prefetch_line(Address start) { asm volatile("prefetch.global.L2 [%0];" ::"l"(start)); }
+
 // Copies a cell into shared memory, in the background from Ampere on. Copies are awaited in the sets that end_copies
 // ends.
 DEVICE void start_copy(uint offset, const uint4* from) {
@@ -102,6 +104,11 @@ DEVICE void await_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(n_sets_left) : "memory");
 #endif
+}
+
+DEVICE float score_of(const AttentionArguments& args, float product) {
+    const float score = args.scale * product;
+    return args.cap > 0 ? args.cap - __fdividef(2 * args.cap, 1 + __expf(__fdividef(2 * score, args.cap))) : score;
 }
 
 DEVICE uint lane() { return threadIdx.x % 32; }

@@ -59,9 +59,9 @@ extern "C" __global__ void __launch_bounds__(32 * stage_warps) stage_rows(const 
 
     const auto store = [&](uint chunk, const float2(&pairs)[4]) {
         const auto word = [&](uint w) { return two_halves(pairs[w].x * inverse, pairs[w].y * inverse); };
-        const uint cell = args.for_tiles ? cell_in_tiles(blockIdx.x, 4 * n_chunks, 4 * chunk + lane() / 8, lane() % 8) : (blockIdx.x * n_chunks + chunk) * 32 + lane();
-        reinterpret_cast<uint4*>(args.halves)[cell] = {
-            word(0), word(1), word(2), word(3)};
+        const uint cell = args.for_tiles ? cell_in_tiles(blockIdx.x, 4 * n_chunks, 4 * chunk + lane() / 8, lane() % 8)
+                                         : (blockIdx.x * n_chunks + chunk) * 32 + lane();
+        reinterpret_cast<uint4*>(args.halves)[cell] = {word(0), word(1), word(2), word(3)};
     };
 #pragma unroll
     for (uint i = 0; i < n_kept; ++i) {

@@ -22,7 +22,7 @@ public:
     DEVICE uint await(uint step) const {
         await_copies<1>();
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-        if (args_.variant & 2) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
         __syncthreads();
         start(step + 2);
@@ -49,18 +49,20 @@ private:
 
 #if __CUDA_ARCH__ >= 900
 
-// For neighbouring tokens, whose stages are staged whole. One thread has the copy engine bring them, and warps wait only
-// for what they need. They drift apart, so that some unpack while others keep the tensor cores busy.
+// For neighbouring tokens, whose stages are staged whole. One thread has the copy engine bring them, and warps wait
+// only for what they need. They drift apart, so that some unpack while others keep the tensor cores busy.
 class Streamer {
 public:
-    DEVICE Streamer(const ProductArguments& args, uint first, uint n_tokens) : args_(args), first_(first), bytes_(128 * n_tokens) {}
+    DEVICE Streamer(const ProductArguments& args, uint first, uint n_tokens)
+        : args_(args), first_(first), bytes_(128 * n_tokens) {}
 
     // Once in a launch.
     DEVICE void begin() const {
         if (threadIdx.x == 0) {
             for (uint stage = 0; stage < streamed_stages; ++stage) {
                 asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(filled(stage)) : "memory");
-                asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(emptied(stage)), "r"(count_warps()) : "memory");
+                asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(emptied(stage)), "r"(count_warps())
+                             : "memory");
             }
             asm volatile("fence.proxy.async;" ::: "memory");
 #pragma unroll 1
@@ -72,7 +74,8 @@ public:
     // As Gatherer's, but only this warp must be done with the step before the last.
     DEVICE uint await(uint step) const {
         if (step >= 2 && lane() == 0) {
-            asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(emptied((step - 2) % streamed_stages)) : "memory");
+            asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(emptied((step - 2) % streamed_stages))
+                         : "memory");
         }
         if (threadIdx.x == 0) start(step + lead);
         __syncwarp();
@@ -87,8 +90,11 @@ private:
     static DEVICE uint emptied(uint stage) { return filled(stage) + 8; }
 
     static DEVICE void wait(uint barrier, uint round) {
-        asm volatile("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra AGAIN; }"
-                     ::"r"(barrier), "r"(round % 2) : "memory");
+        asm volatile(
+            "{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra AGAIN; }" ::
+                "r"(barrier),
+            "r"(round % 2)
+            : "memory");
     }
 
     DEVICE void start(uint step) const {
@@ -96,9 +102,12 @@ private:
         if (step >= n_steps) return;
         if (step >= streamed_stages) wait(emptied(stage), step / streamed_stages - 1);
         const Address from = args_.input.data + Address{cell_in_tiles(first_, n_steps, step, 0)} * cell_bytes;
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled(stage)), "r"(bytes_) : "memory");
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                     ::"r"(shared_address(stage * stage_bytes)), "l"(from), "r"(bytes_), "r"(filled(stage)) : "memory");
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled(stage)), "r"(bytes_)
+                     : "memory");
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                         shared_address(stage * stage_bytes)),
+                     "l"(from), "r"(bytes_), "r"(filled(stage))
+                     : "memory");
     }
 
     const ProductArguments& args_;

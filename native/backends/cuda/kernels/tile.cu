@@ -10,17 +10,17 @@ DEVICE void multiply(const ProductArguments& args, const Unit& unit, uint first,
     const Gatherer gatherer(args, first, n_tokens);
     const Streamer streamer(args, first, n_tokens);
     const bool streams = args.variant & variant_streamed;
-    const uint n_chunks = count_chunks(args.columns), mode = args.variant;
+    const uint n_chunks = count_chunks(args.columns);
     streams ? streamer.begin() : gatherer.begin();
 #pragma unroll 1
     for (uint chunk = 0; chunk < n_chunks; ++chunk) {
         if (chunk % 2 == 0) unit.prefetch_chunks<type>(chunk + 3, 2);
-        if (mode & 1 && chunk + 1 < n_chunks) unit.bring_near<type>(chunk + 1);
 #pragma unroll
         for (uint j = 0; j < 4; ++j) {
             uint4 weights[4];
             unit.decode<type>(chunk, j, weights);
-            multiply_stage(sums, weights, streams ? streamer.await(4 * chunk + j) : gatherer.await(4 * chunk + j), n_tokens);
+            multiply_stage(sums, weights, streams ? streamer.await(4 * chunk + j) : gatherer.await(4 * chunk + j),
+                           n_tokens);
         }
     }
     await_sums(sums);

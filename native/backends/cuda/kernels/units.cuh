@@ -96,17 +96,6 @@ struct Unit {
         }
     }
 
-    // Into the first-level cache.
-    template <uint type>
-    DEVICE void bring_near(uint chunk) const {
-        for (const MatrixRow& row : rows) {
-            const Address start = start_of(row) + chunk * chunk_bytes<type>() + 32 * lane();
-            for (uint i = 0; i < chunk_bytes<type>(); i += 1024) {
-                if (i + 32 * lane() < chunk_bytes<type>()) asm volatile("prefetch.global.L1 [%0];" ::"l"(start + i));
-            }
-        }
-    }
-
     // Sixteen weights, as eight pairs of halves.
     template <uint type>
     DEVICE void decode(uint side, uint chunk, uint j, uint (&pairs)[8]) const {

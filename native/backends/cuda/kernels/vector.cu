@@ -49,7 +49,8 @@ template <uint type>
 struct Slot {
     static constexpr Geometry shape = geometry_of(type);
     static constexpr uint n_blocks = chunk_columns / shape.weights;
-    static constexpr uint block_body = shape.cells * cell_bytes * strip_rows, block_extra = (shape.head + shape.tail) * strip_rows;
+    static constexpr uint block_body = shape.cells * cell_bytes * strip_rows,
+                          block_extra = (shape.head + shape.tail) * strip_rows;
     static constexpr uint bodies = n_blocks * block_body, side_bytes = bodies + n_blocks * block_extra;
     static constexpr uint in_ring = ring_bytes / (2 * side_bytes);
 };
@@ -59,7 +60,8 @@ struct Slot {
 class Ring {
 public:
     DEVICE Ring(const Product& product, const Share& share, uint expert)
-        : matrix_(product.linear.matrix), gated_(has_gate_matrix(product)), share_(share), next_(share), n_left_(share.count()) {
+        : matrix_(product.linear.matrix), gated_(has_gate_matrix(product)), share_(share), next_(share),
+          n_left_(share.count()) {
         strips_.find(product, expert, share.first_unit + next_.unit);
         last_unit_is_half_ = !gated_ && (matrix_.rows - 1) / strip_rows % 2 == 0;
         units_left_ = product.n_units - (share.first_unit + next_.unit);
@@ -74,7 +76,9 @@ public:
             for (uint side = 0; side < 2; ++side) {
                 const Address strip = strips_.starts[side];
                 copy<S::bodies>(place<type>(slot, side), strip + first * S::block_body, count * S::block_body);
-                copy<S::side_bytes - S::bodies>(place<type>(slot, side) + S::bodies, strip + (matrix_.n_blocks * S::block_body + first * S::block_extra), count * S::block_extra);
+                copy<S::side_bytes - S::bodies>(place<type>(slot, side) + S::bodies,
+                                                strip + (matrix_.n_blocks * S::block_body + first * S::block_extra),
+                                                count * S::block_extra);
             }
             --n_left_;
             if (next_.advance(share_)) next_unit();
@@ -82,27 +86,22 @@ public:
         end_copies();
     }
 
-    // Asks the second-level cache for what comes after the ring's contents.
-    template <uint type>
-    DEVICE void look_ahead(uint n_chunks) const {
-        using S = Slot<type>;
-        const uint count = min(min(n_chunks, n_left_) * S::n_blocks, matrix_.n_blocks - next_.chunk * S::n_blocks);
-        if (lane() < 2) prefetch(strips_.starts[0] + (lane() == 0 ? 0 : strips_.starts[1] - strips_.starts[0]) + next_.chunk * S::bodies, count * S::block_body);
-    }
-
     // Beyond the last block it gives that again, to meet zeros.
     template <uint type>
     DEVICE Codes unpack_sixteen(uint slot, uint chunk, uint side, uint j) const {
         using S = Slot<type>;
         const uint row = lane() % strip_rows, start = place<type>(slot, side);
-        const MatrixRow kept{start + row * cell_bytes, start + S::bodies + row * (S::block_extra / strip_rows), matrix_.codebook};
+        const MatrixRow kept{start + row * cell_bytes, start + S::bodies + row * (S::block_extra / strip_rows),
+                             matrix_.codebook};
         const auto [index, g] = locate<type>(lane() / strip_rows, j);
         return unpack(type, find_block(kept, in_strips(type), min(index, count_blocks<type>(chunk) - 1)), g);
     }
 
 private:
     template <uint type>
-    DEVICE uint place(uint slot, uint side) const { return share_.own_warp * ring_bytes + (2 * slot + side) * Slot<type>::side_bytes; }
+    DEVICE uint place(uint slot, uint side) const {
+        return share_.own_warp * ring_bytes + (2 * slot + side) * Slot<type>::side_bytes;
+    }
 
     DEVICE void next_unit() {
         strips_.starts[0] += (gated_ ? 1 : 2) * matrix_.strip_bytes;
@@ -118,11 +117,22 @@ private:
 
     template <uint most>
     static DEVICE void copy(uint to, Address from, uint bytes) {
+        constexpr int n_turns = (most + 511) / 512;
+        const uint4* const cells = reinterpret_cast<const uint4*>(from) + lane();
+        const auto for_each_cell = [&](auto visit) {
 #pragma unroll
-        for (int i = 0; 512 * i < static_cast<int>(most); ++i) {
-            const uint offset = 512 * i + cell_bytes * lane();
-            if (offset < bytes) start_copy(to + offset, reinterpret_cast<const uint4*>(from) + lane() + 32 * i);
-        }
+            for (int i = 0; i < n_turns; ++i) {
+                if (const uint offset = 512 * i + cell_bytes * lane(); offset < bytes) visit(i, to + offset);
+            }
+        };
+#if __CUDA_ARCH__ >= 800
+        for_each_cell([&](int i, uint place) { start_copy(place, cells + 32 * i); });
+#else
+        // Turing has to wait for them, and should do so once.
+        uint4 loaded[n_turns + 1];
+        for_each_cell([&](int i, uint) { loaded[i] = __ldg(cells + 32 * i); });
+        for_each_cell([&](int i, uint place) { *reinterpret_cast<uint4*>(shared_memory + place) = loaded[i]; });
+#endif
     }
 
     const Matrix& matrix_;
@@ -134,8 +144,7 @@ private:
     Strips strips_;
 };
 
-DEVICE int dot_bytes(uint4 weights, uint4 inputs) {
-    int sum = 0;
+DEVICE int dot_bytes(uint4 weights, uint4 inputs, int sum) {
     const auto add = [&](uint a, uint b) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); };
     add(weights.x, inputs.x), add(weights.y, inputs.y), add(weights.z, inputs.z), add(weights.w, inputs.w);
     return sum;
@@ -146,13 +155,14 @@ DEVICE void add_codes(const Ring& ring, uint slot, uint chunk, const CodeChunk& 
 #pragma unroll
     for (uint j = 0; j < 4; ++j) {
         const uint4 x = input.codes[j][lane() / strip_rows];
-        const auto [scale, total] = input.terms[j][lane() / strip_rows];
+        const auto [scale, sum] = input.terms[j][lane() / strip_rows];
 #pragma unroll
         for (uint side = 0; side < 2; ++side) {
             const Codes w = ring.unpack_sixteen<type>(slot, chunk, side, j);
-            const float product = static_cast<float>(dot_bytes(w.bytes, x)) * scale;
-            sums[side] = w.zero != 0 ? fmaf(w.scale, product - w.zero * total, sums[side])
-                                     : fmaf(w.scale, product, fmaf(w.minimum, total, sums[side]));
+            const int dot = dot_bytes(w.bytes, x, -static_cast<int>(w.zero) * sum);
+            sums[side] = fmaf(w.scale, static_cast<float>(dot) * scale, sums[side]);
+            // Only formats without a zero have a minimum.
+            if (w.zero == 0) sums[side] = fmaf(w.minimum, static_cast<float>(sum) * scale, sums[side]);
         }
     }
 }
@@ -207,27 +217,35 @@ DEVICE void sum_chunks(const Share& share, Totals& totals, auto start, auto add)
     }
 }
 
-DEVICE void store_totals(const ProductArguments& args, const Product& product, const Share& share, uint expert,
-                         const Totals& totals) {
-    float squares = 0;
-    for (uint w = 0; args.norm.gain && w < count_warps(); ++w) squares += totals.squares[w];
-    const float factor = args.norm.gain ? rsqrtf(__fdividef(squares, args.norm.columns) + args.norm.epsilon) : 1;
-    for (uint i = threadIdx.x; i < share.n_units * 2 * strip_rows; i += blockDim.x) {
-        const uint unit = i / (2 * strip_rows), row = i % strip_rows;
-        float first = 0, second = 0;
-        for (uint w = unit * share.n_chunks / share.length; w * share.length < (unit + 1) * share.n_chunks; ++w) {
-            first += totals.sums[unit + w][row].x;
-            second += totals.sums[unit + w][row].y;
-        }
-        store_side(product, finish_of(args, expert), blockIdx.y, share.first_unit + unit, i / strip_rows % 2, row,
-                   factor * first, factor * second);
+// One of the group's results.
+struct Result {
+    DEVICE Result(const ProductArguments& args, const Product& product, const Share& share, uint expert, uint index)
+        : unit(index / (2 * strip_rows)), first_warp(unit * share.n_chunks / share.length) {
+        if (unit >= share.n_units) return;
+        pending = prepare_result(product, finish_of(args, expert), blockIdx.y, share.first_unit + unit,
+                                 lane() / strip_rows % 2, lane() % strip_rows);
     }
-}
+
+    DEVICE void store(const ProductArguments& args, const Product& product, const Share& share, const Totals& totals,
+                      float factor) const {
+        float2 sums = {};
+        for (uint w = first_warp; pending.place && w * share.length < (unit + 1) * share.n_chunks; ++w) {
+            const float2 part = totals.sums[unit + w][lane() % strip_rows];
+            sums = {sums.x + part.x, sums.y + part.y};
+        }
+        complete_result(product, finish_of(args, 0), pending, lane() / strip_rows % 2, factor * sums.x,
+                        factor * sums.y);
+    }
+
+    const uint unit, first_warp;
+    Pending pending = {};
+};
 
 } // namespace
 
 // Shared memory holds the warps' rings, the totals and the input.
-extern "C" __global__ void __maxnreg__(112) stream_vector(const __grid_constant__ ProductArguments args) {
+extern "C" __global__ void __launch_bounds__(32 * vector_warps, 1)
+    stream_vector(const __grid_constant__ ProductArguments args) {
     const Product& product = product_of(args, blockIdx.x);
     const Share share(args, product);
     const uint rings = is_float(product.linear.matrix.type) ? 0 : count_warps() * ring_bytes;
@@ -245,39 +263,48 @@ extern "C" __global__ void __maxnreg__(112) stream_vector(const __grid_constant_
     Ring ring(product, share, expert);
     with_type(product.linear.matrix.type, [&]<uint type>() {
         if constexpr (is_float(type)) {
-            if (lane() < 2 && warp() < share.n_units) prefetch_unit(product, type, expert, share.first_unit + warp(), lane(), 4);
+            if (lane() < 2 && warp() < share.n_units)
+                prefetch_unit(product, type, expert, share.first_unit + warp(), lane(), 4);
         } else {
 #pragma unroll 1
             for (uint slot = 0; slot < Slot<type>::in_ring; ++slot) ring.refill<type>(slot);
-            ring.look_ahead<type>(args.variant);
         }
     });
 
     await_last_launch();
-    totals.squares[warp()] = args.norm.gain ? keep_input<2, true>(args, kept) : keep_input<7, false>(args, kept);
+    const Result first_result(args, product, share, expert, threadIdx.x);
+    totals.squares[warp()] = args.norm.gain ? keep_input<2, true>(args, kept) : keep_input<4, false>(args, kept);
     __syncthreads();
+    const float squares = lane_sum<32>(lane() < count_warps() ? totals.squares[lane()] : 0);
+    const float factor = args.norm.gain ? rsqrtf(__fdividef(squares, args.norm.columns) + args.norm.epsilon) : 1;
 
     with_type(product.linear.matrix.type, [&]<uint type>() {
         if constexpr (is_float(type)) {
             Strips strips;
             const auto start = [&](uint unit) { strips.find(product, expert, share.first_unit + unit); };
             sum_chunks(share, totals, start, [&](uint chunk, float (&sums)[2]) {
-                add_floats<type>(strips, product.linear.matrix.n_blocks, chunk, reinterpret_cast<FloatChunk*>(kept)[chunk], sums);
+                add_floats<type>(strips, product.linear.matrix.n_blocks, chunk,
+                                 reinterpret_cast<FloatChunk*>(kept)[chunk], sums);
             });
         } else {
             uint slot = 0;
-            sum_chunks(share, totals, [](uint) {}, [&](uint chunk, float (&sums)[2]) {
-                await_copies<Slot<type>::in_ring - 1>();
-                __syncwarp();
-                add_codes<type>(ring, slot, chunk, reinterpret_cast<CodeChunk*>(kept)[chunk], sums);
-                __syncwarp();
-                ring.refill<type>(slot);
-                slot = slot + 1 == Slot<type>::in_ring ? 0 : slot + 1;
-            });
+            sum_chunks(
+                share, totals, [](uint) {},
+                [&](uint chunk, float (&sums)[2]) {
+                    await_copies<Slot<type>::in_ring - 1>();
+                    __syncwarp();
+                    add_codes<type>(ring, slot, chunk, reinterpret_cast<CodeChunk*>(kept)[chunk], sums);
+                    __syncwarp();
+                    ring.refill<type>(slot);
+                    slot = slot + 1 == Slot<type>::in_ring ? 0 : slot + 1;
+                });
         }
     });
     __syncthreads();
-    store_totals(args, product, share, expert, totals);
+    first_result.store(args, product, share, totals, factor);
+    for (uint i = threadIdx.x + blockDim.x; i < share.n_units * 2 * strip_rows; i += blockDim.x) {
+        Result(args, product, share, expert, i).store(args, product, share, totals, factor);
+    }
 }
 
 } // namespace llama::gpu

@@ -8,7 +8,10 @@ namespace llama::gpu {
 // A chunk of the input, as [j][c] for the c-th lane's j-th sixteen columns.
 struct CodeChunk {
     uint4 codes[4][4];
-    float2 terms[4][4]; // their scale, and their sum
+    struct alignas(8) {
+        float scale;
+        int sum; // of the codes
+    } terms[4][4];
 };
 
 struct FloatChunk {
@@ -49,11 +52,12 @@ DEVICE void keep_as_codes(const Eight& eight, CodeChunk& chunk) {
         words[w] = __byte_perm(__byte_perm(code(0), code(1), 0x40), __byte_perm(code(2), code(3), 0x40), 0x5410);
     }
     const int sum = __dp4a(static_cast<int>(words[0]), 0x01010101, __dp4a(static_cast<int>(words[1]), 0x01010101, 0));
+    const int total = lane_sum<2>(sum);
     // A NaN, which the maximum passes over, must still reach the result.
-    const float total = lane_sum<2>(fmaf(poison, 0, static_cast<float>(sum))) * scale;
+    const float checked_scale = fmaf(lane_sum<2>(poison), 0, scale);
     const uint j = lane() / 2 % 4, c = lane() / 8;
     reinterpret_cast<uint2*>(&chunk.codes[j][c])[lane() % 2] = {words[0], words[1]};
-    if (lane() % 2 == 0) chunk.terms[j][c] = {scale, total};
+    if (lane() % 2 == 0) chunk.terms[j][c] = {checked_scale, total};
 }
 
 // A warp takes `at_once` chunks at a time, so that their loads overlap. Returns the sum of the squares of all its own.

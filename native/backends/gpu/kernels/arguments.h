@@ -242,6 +242,13 @@ struct AttentionArguments {
 
 static const uint group_queries = 8;
 
+// A twin that norms, turns, stores and attends, for one token of each sequence.
+struct StepArguments {
+    StoreArguments store;
+    AttentionArguments attention;
+    InputNorm query_norm, key_norm;
+};
+
 // ---- States
 
 struct ConvolveArguments {

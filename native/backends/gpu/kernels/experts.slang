@@ -2,6 +2,8 @@
 #include "reduce.h"
 #include "values.h"
 
+static const uint rivals_at_once = 32;
+
 groupshared float scores[max_routed_experts];
 groupshared uint ranks[max_routed_experts], group_ranks[max_routed_experts], chosen[max_routed_experts];
 
@@ -13,8 +15,9 @@ uint ordered(float value) {
 
 float rank_of(RouteArguments args, uint expert) { return scores[expert] + element_or(args.bias, expert, 0.0f); }
 
+// `other_rank` is above 0.
 uint beats(uint rank, uint index, uint other_rank, uint other) {
-    return rank > other_rank || (rank == other_rank && index < other) ? 1 : 0;
+    return rank > other_rank - (index < other ? 1 : 0) ? 1 : 0;
 }
 
 void close_weak_groups(RouteArguments args, uint thread) {
@@ -51,13 +54,17 @@ KERNEL(route_tokens, RouteArguments) {
         scores[e] = args.sigmoid != 0 ? logistic(logits[e]) : exp(logits[e] - highest) / total;
         ranks[e] = ordered(rank_of(args, e));
     }
+    if (thread < rivals_at_once && n_experts + thread < max_routed_experts) ranks[n_experts + thread] = 0;
     GroupMemoryBarrierWithGroupSync();
     if (args.n_groups > 1) close_weak_groups(args, thread);
 
     for (uint e = thread; e < n_experts; e += 128) {
         uint place = 0;
-        for (uint other = 0; other < n_experts; ++other) place += beats(ranks[other], other, ranks[e], e);
-        if (place < n_chosen) chosen[place] = e;
+        const uint rank = ranks[e];
+        for (uint first = 0; first < n_experts; first += rivals_at_once) {
+            [unroll] for (uint i = 0; i < rivals_at_once; ++i) place += beats(ranks[first + i], first + i, rank, e);
+        }
+        if (rank != 0 && place < n_chosen) chosen[place] = e;
     }
     GroupMemoryBarrierWithGroupSync();
     for (uint choice = thread; choice < n_chosen; choice += 128) {

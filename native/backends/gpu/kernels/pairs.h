@@ -50,29 +50,41 @@ struct Finish {
     uint choices, expert;
 };
 
-DEVICE void store_result(Product product, Finish finish, uint pair, uint row, float linear_sum, float gate_sum) {
-    const uint rows = product.linear.matrix.rows;
-    if (row >= rows) return;
+// All that a result needs but its sums, which a kernel may fetch before it has those.
+struct Pending {
+    Address place; // 0 if there is no such result
+    float residual, linear_addend, gate_addend;
+};
+
+// For the i-th row of a unit's strip. With a gate, side 0 has the one result.
+DEVICE Pending prepare_result(Product product, Finish finish, uint pair, uint unit, uint side, uint i) {
+    const uint rows = product.linear.matrix.rows, row = row_in_unit(product, unit, side, i);
+    Pending pending = {0, 0.0f, 0.0f, 0.0f};
+    if (row >= rows || (side == 1 && has_gate_matrix(product))) return pending;
     const uint token = pair / finish.choices, column = pair % finish.choices * rows + row;
-    const float residual = value_or(finish.residual, token, column, 0.0f);
-    float result = linear_sum + element_or(product.linear.bias, finish.expert * rows + row, 0.0f) +
-                   value_or(product.linear.addend, token, column, 0.0f);
-    float factor = 1.0f;
-    if (has_gate_matrix(product) || product.gate.addend.data != 0) {
-        factor = finish.activation == Curve::clamped_swiglu ? max(min(result, 7.0f), -7.0f) + 1.0f : result;
-        result = gate_sum + element_or(product.gate.bias, finish.expert * rows + row, 0.0f) +
-                 value_or(product.gate.addend, token, column, 0.0f);
-    }
-    row_of(product.output, token)[column] = residual + finish.scale * factor * activate(finish.activation, result);
+    pending.place = product.output.data + (Address(token) * product.output.stride + column) * 4;
+    pending.linear_addend = element_or(product.linear.bias, finish.expert * rows + row, 0.0f) +
+                            value_or(product.linear.addend, token, column, 0.0f);
+    pending.gate_addend = element_or(product.gate.bias, finish.expert * rows + row, 0.0f) +
+                          value_or(product.gate.addend, token, column, 0.0f);
+    pending.residual = value_or(finish.residual, token, column, 0.0f);
+    return pending;
 }
 
-// These take the sums of the i-th row of each of a unit's strips. With a gate, side 0 stores the one result.
+// Takes the sums of that row of both strips.
+DEVICE void complete_result(Product product, Finish finish, Pending pending, uint side, float first, float second) {
+    if (pending.place == 0) return;
+    float result = (side == 0 ? first : second) + pending.linear_addend, factor = 1.0f;
+    if (has_gate_matrix(product) || product.gate.addend.data != 0) {
+        factor = finish.activation == Curve::clamped_swiglu ? max(min(result, 7.0f), -7.0f) + 1.0f : result;
+        result = (has_gate_matrix(product) ? second : 0.0f) + pending.gate_addend;
+    }
+    ((float*)pending.place)[0] = pending.residual + finish.scale * factor * activate(finish.activation, result);
+}
+
 DEVICE void store_side(Product product, Finish finish, uint pair, uint unit, uint side, uint i, float first,
                        float second) {
-    const bool gated = has_gate_matrix(product);
-    if (gated && side == 1) return;
-    store_result(product, finish, pair, row_in_unit(product, unit, side, i), side == 0 ? first : second,
-                 gated ? second : 0.0f);
+    complete_result(product, finish, prepare_result(product, finish, pair, unit, side, i), side, first, second);
 }
 
 DEVICE void store_unit(Product product, Finish finish, uint pair, uint unit, uint i, float first, float second) {

@@ -17,8 +17,8 @@ inline constexpr uint chunk_columns = 256;
 
 // stream_vector keeps its input in shared memory, as floats for float weights and otherwise in eight bits.
 // Each warp has a ring there too, unless they are floats.
-inline constexpr uint vector_warps = 16, most_group_units = 64, ring_bytes = 10240;
-inline constexpr uint vector_totals_bytes = 64 * (most_group_units + vector_warps + 1);
+inline constexpr uint vector_warps = 20, most_group_units = 64, ring_bytes = 10240;
+inline constexpr uint vector_totals_bytes = 64 * (most_group_units + vector_warps + 2);
 inline constexpr uint float_chunk_bytes = 1024, code_chunk_bytes = 384;
 
 inline constexpr uint stage_warps = 16;
@@ -28,8 +28,9 @@ inline constexpr uint batch_warps = 8, batch_tokens = 32;
 inline constexpr uint tile_warps = 12, tile_tokens = 128, tile_stages = 4;
 inline constexpr uint stage_bytes = tile_tokens * 128;
 // Where there is room, a product without experts has a longer ring, with two barriers for each stage.
-inline constexpr uint variant_streamed = 4, streamed_stages = 8, streamed_bytes = streamed_stages * (stage_bytes + 16);
+inline constexpr uint variant_streamed = 1, streamed_stages = 8, streamed_bytes = streamed_stages * (stage_bytes + 16);
 
+inline constexpr uint step_warps = 16;
 inline constexpr uint attention_warps = 8, warp_queries = 16, most_attention_bytes = 64 * 1024;
 
 } // namespace llama::gpu

@@ -44,7 +44,7 @@ Method choose_method(const op::MatMul& op, const Scripter& s) {
     });
     const bool fits = std::max(vector_shared_bytes(op, has_floats, 2), vector_shared_bytes(op, false, 2)) <=
                       s.traits.max_shared_bytes;
-    if (fits && n_tokens <= (op.experts ? 1 : tune("T_VEC", 1)) && s.n_rows * op.choices() <= max_groups)
+    if (fits && n_tokens <= (op.experts ? 1 : tune("T_VEC", 2)) && s.n_rows * op.choices() <= max_groups)
         return Method::twin_vector;
     return n_tokens <= (op.experts ? tune("T_EBATCH", 12) : tune("T_BATCH", 32)) ? Method::twin_batch
                                                                                  : Method::twin_tiles;
@@ -121,7 +121,7 @@ private:
     }
 
     void find_input() {
-        const op::Norm* const norm = fused_norm(s_.index, s_);
+        const op::Norm* const norm = fused_norm(op_.in, s_);
         const uint columns = op_.columns(), padded = common_.columns, per_token = inputs_per_token(op_);
         Rows& input = common_.input = s_.rows(norm ? norm->in : op_.in);
         if (norm) common_.norm = {s_.weights.floats(norm->gain), norm->epsilon, columns};
@@ -179,15 +179,15 @@ private:
         case Method::tiles: start("multiply_tiles", 4, 64); break;
         case Method::twin_vector: {
             // One group for each processor, which leaves room for the next launch to start.
-            arguments.variant = tune("T_AHEAD", 0); // TUNE
             const bool for_floats = is_float(products.front().linear.matrix.type);
             const uint wanted = n_processors * (for_floats    ? 2
-                                                : op_.experts ? tune("T_EGROUPS", 2)
+                                                : op_.experts ? tune("T_EGROUPS", 1)
                                                               : tune("T_GROUPS", 1));
-            uint n_units = 1, n_warps = tune("T_WARPS", 8);
+            uint n_units = 1, n_warps = for_floats ? 8 : tune("T_WARPS", 16);
             while (place(arguments, products, n_units),
                    arguments.n_groups * height > wanted && n_units < most_group_units)
                 ++n_units;
+            if (!for_floats && n_units * n_chunks <= tune("T_SMALL", 64)) n_warps = tune("T_SWARPS", 16);
             n_warps = std::min(n_warps, n_units * n_chunks);
             while (vector_shared_bytes(op_, for_floats, n_warps) > s_.traits.max_shared_bytes) --n_warps;
             Launch& launch = start("stream_vector", n_units, 1);
@@ -206,8 +206,8 @@ private:
                 return divide_up(n_groups, n_processors) * (n_warps + 2);
             };
             const uint n_warps = tune("T_TILE", std::ranges::min({tile_warps, 8u, 4u}, {}, cost));
-            const bool streams = tune("T_STREAM", 1) && !op_.experts && op_.choices() == 1 && streamed_bytes <= s_.traits.max_shared_bytes;
-            arguments.variant = tune("T_L1", 2) + (streams ? variant_streamed : 0); // TUNE
+            const bool streams = !op_.experts && op_.choices() == 1 && streamed_bytes <= s_.traits.max_shared_bytes;
+            arguments.variant = streams ? variant_streamed : 0;
             Launch& launch = start(tile_twin(products.front().linear.matrix.type), n_warps, tile_tokens);
             launch.threads = 32 * n_warps;
             launch.shared_bytes = streams ? streamed_bytes : tile_stages * stage_bytes;
@@ -224,17 +224,17 @@ private:
 
 } // namespace
 
-const op::Norm* fused_norm(size_t index, Scripter& s) {
-    if (!s.traits.twins || s.shape.observed || index <= s.shape.begin || index >= s.shape.end) return nullptr;
-    return s.program.norm_before(index);
+const op::Norm* fused_norm(Value value, const Scripter& s) {
+    const auto& norms = s.program.fusions.product_norms;
+    const auto found = norms.find(value.id);
+    return found != norms.end() && s.may_fuse(found->second.first, found->second.last) ? found->second.norm : nullptr;
 }
 
 size_t scratch_for(const op::MatMul& op, size_t n_rows) {
     const size_t lists = op.experts ? sizeof(uint) * count_experts(op) * (n_rows + 1) : 0;
     const size_t aligned =
         op.columns() % 32 != 0 || op.in.first_column % 4 != 0 ? sizeof(float) * padded_columns(op) : 0;
-    size_t bytes =
-        lists + staged_bytes(op, n_rows) + n_rows * inputs_per_token(op) * (aligned + sizeof(float));
+    size_t bytes = lists + staged_bytes(op, n_rows) + n_rows * inputs_per_token(op) * (aligned + sizeof(float));
     for (const op::MatMul::Product& product : op.products) {
         if (product.gate && product.gate.weight->type != product.linear.weight->type)
             bytes += sizeof(float) * n_rows * product.out.width + alignment;
