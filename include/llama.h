@@ -199,6 +199,14 @@ enum llama_split_mode {
     LLAMA_SPLIT_MODE_TENSOR = 3,
 };
 
+/* Whether a GPU that has no room for all the experts keeps those that are used most. */
+enum llama_expert_cache {
+    LLAMA_EXPERT_CACHE_ON = 0,
+    LLAMA_EXPERT_CACHE_OFF = 1,
+    LLAMA_EXPERT_CACHE_REPEATABLE = 2, /* It changes only between steps, so the same calls give the same bits. */
+    LLAMA_EXPERT_CACHE_FROZEN = 3,     /* Likewise, and once it is full it never changes. */
+};
+
 struct llama_context_params;
 
 struct llama_model_params {
@@ -223,7 +231,11 @@ struct llama_model_params {
     int32_t n_cpu_moe;        /* The experts of so many layers, from the first, stay on the CPU. Negative: of all. */
     bool room_for_all_logits; /* Keep room for the logits of a whole micro-batch, too, */
     bool room_for_nextn;      /* or for the multi-token head. */
-    uint64_t reserved[22];
+    enum llama_expert_cache expert_cache;
+    /* Matrices that a GPU has no room for pass through it for prompts of at least so many tokens. 0: from where that
+     * is measured to pay. Negative: never. */
+    int32_t stream_from;
+    uint64_t reserved[21];
 };
 
 LLAMA_API struct llama_model_params llama_model_default_params(void);
@@ -468,6 +480,9 @@ LLAMA_API uint32_t llama_n_ctx(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx); /* A fair share, which is not enforced. */
 LLAMA_API uint32_t llama_n_batch(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_ubatch(const struct llama_context *ctx);
+/* The best length for the batches of a prompt: n_ubatch, or more where a GPU uploads weights once for so many tokens.
+ */
+LLAMA_API uint32_t llama_n_segment(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_seq_max(const struct llama_context *ctx);
 LLAMA_API int32_t llama_n_threads(struct llama_context *ctx);
 LLAMA_API int32_t llama_n_threads_batch(struct llama_context *ctx);
@@ -561,7 +576,12 @@ struct llama_perf_context_data {
     int32_t n_p_eval;
     int32_t n_eval;
     int32_t n_reused; /* Replays of the graph. */
-    uint64_t reserved[10];
+    /* Of a GPU's expert cache. An expert counts once in a step, and not in a prompt. */
+    uint64_t n_expert_hits;
+    uint64_t n_expert_misses;
+    uint64_t promoted_bytes; /* Uploaded into that cache. */
+    uint64_t streamed_bytes; /* Uploaded for long prompts. */
+    uint64_t reserved[6];
 };
 
 LLAMA_API struct llama_perf_context_data llama_perf_context(const struct llama_context *ctx);

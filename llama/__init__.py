@@ -25,6 +25,7 @@ from llama.model import Model
 from llama.sampler import Sampler
 from llama.speculation import Speculation, SpeculationCounters
 from llama.tools.quantize import Quantization, quantize
+from llama.traffic import WeightTraffic
 
 __version__ = _version()
 
@@ -60,6 +61,7 @@ __all__ = [
     "ToolCallDelta",
     "UnsupportedModelError",
     "Usage",
+    "WeightTraffic",
     "devices",
     "quantize",
 ]

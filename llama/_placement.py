@@ -9,7 +9,9 @@ from llama._settings import DEFAULT_CHECKPOINTS, choice, memory_settings
 from llama.tools.sizes import parse_size
 
 SplitMode = Literal["none", "layer", "row", "tensor"]
+ExpertCache = Literal["on", "off", "repeatable", "frozen"]
 
+_EXPERT_CACHES = {"on": 0, "off": 1, "repeatable": 2, "frozen": 3}
 _SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
 _USUAL_MEMORY = {"type_k": "f16", "type_v": "f16", "swa_full": False, "n_checkpoints": DEFAULT_CHECKPOINTS}
 _ROOM_KEYS = "n_ctx", "n_ubatch", "n_seq_max", *_USUAL_MEMORY, "speculation", "all_logits"
@@ -23,6 +25,8 @@ def placement_settings(
     tensor_split: Iterable[float] | None,
     vram_budget: object,
     cpu_moe: object,
+    expert_cache: object,
+    stream_from: object,
     room_for: object,
 ) -> dict[str, Any]:
     return {
@@ -33,6 +37,8 @@ def placement_settings(
         "tensor_split": [] if tensor_split is None else shares(tensor_split),
         "vram_budget": 0 if vram_budget is None else budget_in_bytes(vram_budget),
         "n_cpu_moe": -cpu_moe if isinstance(cpu_moe, bool) else integer("cpu_moe", cpu_moe, 0),
+        "expert_cache": choice("expert_cache", expert_cache, _EXPERT_CACHES),
+        "stream_from": shortest_streamed(stream_from),
         "room_for": _context_fields(room_for),
     }
 
@@ -49,6 +55,12 @@ def shares(tensor_split: Iterable[float]) -> list[float]:
     if len(numbers) > max_devices():
         raise ValueError(f"tensor_split has {len(numbers)} shares, and a model can use {max_devices()} GPUs")
     return numbers
+
+
+def shortest_streamed(stream_from: object) -> int:
+    if isinstance(stream_from, str):
+        return choice("stream_from", stream_from, {"auto": 0, "off": -1})
+    return integer("stream_from", stream_from, 1)
 
 
 def budget_in_bytes(budget: object) -> int:

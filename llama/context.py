@@ -21,6 +21,7 @@ from llama.generation.stepper import Outcome, Run, Stepper
 from llama.model import Model, handle_of
 from llama.sampler import Sampler
 from llama.speculation import SpeculationCounters, SpeculationLike, make_speculator
+from llama.traffic import WeightTraffic
 
 if TYPE_CHECKING:
     import numpy as np
@@ -122,6 +123,11 @@ class Context(Owner[ContextHandle]):
         """What speculation has done so far. None if the context has none."""
         speculator = parts_of(self)[1].speculator
         return speculator.counters if speculator else None
+
+    @property
+    def traffic(self) -> WeightTraffic:
+        """The hits of a GPU's expert cache, and the weights uploaded for this context, so far."""
+        return WeightTraffic(*self._handle.traffic)
 
     def decode(self, ids: Iterable[SupportsIndex], all_logits: bool = False, seq: int = 0) -> NDArray[np.float32]:
         """Add tokens to a sequence: all of them or, if this raises, none.
@@ -281,7 +287,7 @@ class Context(Owner[ContextHandle]):
             if run is None or not stepper.is_intact(run):
                 run = stepper.start(0, request)
             try:
-                return run, stepper.step({run: run.piece(stepper.context.n_ubatch)})[run]
+                return run, stepper.step({run: run.piece(stepper.context.n_segment)})[run]
             except ContextFullError:  # Other sequences have the rest of the room.
                 if request.n_written == 0:
                     raise

@@ -14,7 +14,7 @@ from llama._arguments import flag, token_ids
 from llama._native.library import has_gpu
 from llama._native.model import ModelHandle
 from llama._owner import Owner
-from llama._placement import SplitMode, placement_settings
+from llama._placement import ExpertCache, SplitMode, placement_settings
 from llama.embedding import Embedder, Settings
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ class Model(Owner[ModelHandle]):
             None: up to 8,192 tokens.
         vram_budget: The most that the model and its contexts may take of each GPU: bytes, or a size such as "6G".
         cpu_moe: Keep the experts on the CPU: all of them, or those of the first so many layers.
+        expert_cache: Whether a GPU that has no room for all the experts keeps those used most. "repeatable" changes
+            them only between steps, so that the same calls give the same bits. "frozen" also stops once it is full.
+        stream_from: Matrices that a GPU has no room for pass through it for prompts of at least so many tokens.
+            "auto": from where that is measured to pay. "off": never.
         split_mode: "layer" gives each GPU whole layers, as do "row" and "tensor". "none" uses only `main_gpu`.
         main_gpu: Counts among the model's GPUs. It takes all the layers if it has the room.
         tensor_split: Each GPU's share of the layers. None: by the room that each has.
@@ -56,6 +60,8 @@ class Model(Owner[ModelHandle]):
         room_for: int | Mapping[str, Any] | None = None,
         vram_budget: int | str | None = None,
         cpu_moe: bool | int = False,
+        expert_cache: ExpertCache = "on",
+        stream_from: int | Literal["auto", "off"] = "auto",
         split_mode: SplitMode = "layer",
         main_gpu: int = 0,
         tensor_split: Iterable[float] | None = None,
@@ -69,7 +75,16 @@ class Model(Owner[ModelHandle]):
 
         # Mistakes are found before what may be a long download.
         options = placement_settings(
-            device, n_gpu_layers, split_mode, main_gpu, tensor_split, vram_budget, cpu_moe, room_for
+            device,
+            n_gpu_layers,
+            split_mode,
+            main_gpu,
+            tensor_split,
+            vram_budget,
+            cpu_moe,
+            expert_cache,
+            stream_from,
+            room_for,
         )
         options |= {
             "vocab_only": flag("vocab_only", vocab_only),

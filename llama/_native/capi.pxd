@@ -143,6 +143,9 @@ cdef extern from "llama.h" nogil:
 
     struct llama_context_params
 
+    enum llama_expert_cache:
+        pass
+
     struct llama_model_params:
         const char *device
         llama_progress_callback progress_callback
@@ -160,6 +163,8 @@ cdef extern from "llama.h" nogil:
         int32_t n_cpu_moe
         bool room_for_all_logits
         bool room_for_nextn
+        llama_expert_cache expert_cache
+        int32_t stream_from
 
     llama_model_params llama_model_default_params()
     llama_model *llama_model_load_from_file(const char *path_model, llama_model_params params)
@@ -323,6 +328,7 @@ cdef extern from "llama.h" nogil:
     uint32_t llama_n_ctx_seq(const llama_context *ctx)
     uint32_t llama_n_batch(const llama_context *ctx)
     uint32_t llama_n_ubatch(const llama_context *ctx)
+    uint32_t llama_n_segment(const llama_context *ctx)
     uint32_t llama_n_seq_max(const llama_context *ctx)
     int32_t llama_n_threads(llama_context *ctx)
     int32_t llama_n_threads_batch(llama_context *ctx)
@@ -431,6 +437,10 @@ cdef extern from "llama.h" nogil:
         int32_t n_p_eval
         int32_t n_eval
         int32_t n_reused
+        uint64_t n_expert_hits
+        uint64_t n_expert_misses
+        uint64_t promoted_bytes
+        uint64_t streamed_bytes
 
     llama_perf_context_data llama_perf_context(const llama_context *ctx)
     void llama_perf_context_print(const llama_context *ctx)

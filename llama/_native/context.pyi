@@ -16,6 +16,8 @@ class ContextHandle:
     lock: RLock
     n_ctx: int
     n_ubatch: int
+    n_segment: int
+    traffic: tuple[int, int, int, int]
     n_seq_max: int
     n_threads: int
     longest: int

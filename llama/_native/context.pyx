@@ -127,6 +127,15 @@ cdef class ContextHandle:
         return capi.llama_n_ubatch(self.context)
 
     @property
+    def n_segment(self):
+        return capi.llama_n_segment(self.context)
+
+    @property
+    def traffic(self):
+        cdef capi.llama_perf_context_data perf = capi.llama_perf_context(self.context)
+        return perf.n_expert_hits, perf.n_expert_misses, perf.promoted_bytes, perf.streamed_bytes
+
+    @property
     def longest(self):
         """The most tokens in one sequence. A model that cannot shift has a table of positions, which may end first."""
         return self.n_ctx if capi.llama_memory_can_shift(self.memory) else min(self.n_ctx, self.model.n_ctx_train)

@@ -27,6 +27,8 @@ class ModelHandle:
         tensor_split: list[float],
         vram_budget: int,
         n_cpu_moe: int,
+        expert_cache: int,
+        stream_from: int,
         room_for: dict[str, float],
         vocab_only: bool,
         repack: bool,

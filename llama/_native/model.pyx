@@ -43,8 +43,8 @@ cdef class ModelHandle:
     """The model is freed with the last reference to this, so it outlasts every call and context that uses it."""
 
     def __cinit__(self, bytes path, *, bytes device, int n_gpu_layers, int split_mode, int main_gpu, list tensor_split,
-                  uint64_t vram_budget, int n_cpu_moe, dict room_for, bint vocab_only, bint repack, bint use_mmap,
-                  bint check_tensors):
+                  uint64_t vram_budget, int n_cpu_moe, int expert_cache, int stream_from, dict room_for,
+                  bint vocab_only, bint repack, bint use_mmap, bint check_tensors):
         shares = array("f", tensor_split + [0] * <int>capi.llama_max_devices())
         cdef capi.llama_context_params context = context_params(room_for)
         cdef SignalWatch watch = SignalWatch()
@@ -58,6 +58,8 @@ cdef class ModelHandle:
         params.tensor_split = <const float *>address_of(shares)
         params.vram_budget = vram_budget
         params.n_cpu_moe = n_cpu_moe
+        params.expert_cache = <capi.llama_expert_cache>expert_cache
+        params.stream_from = stream_from
         params.room_for = &context
         params.room_for_all_logits = room_for["all_logits"]
         params.room_for_nextn = room_for["nextn"]

@@ -21,6 +21,7 @@ from llama.cli.streams import note
 from llama.context import Context
 from llama.tools.bench import measure
 from llama.tools.profile import Limits, OpProfile, measure_limits
+from llama.traffic import WeightTraffic
 
 _FOR_BOTH = {"source", "prompts", "steps", "sequences", "as_json"}
 _FOR_COMPARING = {"compare", "source", "repetitions", "as_json"}
@@ -140,6 +141,8 @@ def bench(
             note(f"{result.name}: {result.median:.1f} tokens/s")
         else:
             print(f"{result.name:<18} {result.n_threads:7} {result.median:10.1f} {low:10.1f} {high:10.1f}", flush=True)
+            if result.traffic != WeightTraffic():
+                print(f"  {result.traffic}", flush=True)
             if profile:
                 _print_profile(result.ops, limits[n_threads])
     if as_json:

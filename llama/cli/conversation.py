@@ -20,6 +20,7 @@ from llama.errors import ContextFullError
 from llama.generation import Chunk, Usage
 from llama.mcp.results import ToolResult
 from llama.sampler import Sampler, constraint_of
+from llama.traffic import WeightTraffic
 
 _COMMAND = re.compile(r"/[\w?-]*(?: .*)?")  # Not a path such as /usr/bin, nor a comment, nor several lines.
 _HELP = """\
@@ -80,7 +81,7 @@ class Conversation:
     def _reply(self, news: list[dict[str, str]], tools: list[dict[str, Any]]) -> list[ToolCall] | None:
         """Print one reply and remember as much as was printed. Returns its calls, or None if the user stopped it."""
         printer = ReplyPrinter(self.shows_reasoning)
-        guessed_before = _guesses(self.context)
+        guessed_before, moved_before = _guesses(self.context), self.context.traffic
         times = [time.perf_counter()]
         try:
             for chunk in self._stream(news, tools):
@@ -101,7 +102,9 @@ class Conversation:
         if usage.completion_tokens:
             n_right, n_guessed = map(operator.sub, _guesses(self.context), guessed_before)
             guesses = f" | guesses: {n_right} right of {n_guessed}" if self.context.speculation_counters else ""
-            note(f"[{_speed(usage, times)}{guesses}]")
+            traffic = self.context.traffic - moved_before
+            moved = "" if traffic == WeightTraffic() else f" | {traffic}"
+            note(f"[{_speed(usage, times)}{guesses}{moved}]")
         return calls
 
     def _shortfall(self, printer: ReplyPrinter, last: Chunk, usage: Usage) -> str | None:

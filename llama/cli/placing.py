@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from llama._arguments import INT32_MAX, integer
-from llama._placement import SplitMode, budget_in_bytes, shares, sizes_among
+from llama._placement import ExpertCache, SplitMode, budget_in_bytes, shares, sizes_among
 from llama.cli.groups import titled
 from llama.cli.parsing import UsageError
 from llama.cli.streams import note
@@ -29,6 +29,12 @@ def model_arguments(
     n_cpu_moe: Annotated[
         int, Option("-ncmoe", "--n-cpu-moe", min=0, max=INT32_MAX, help="Keep those of the first so many layers.")
     ] = 0,
+    expert_cache: Annotated[
+        ExpertCache, Option(help="Keep the experts used most on a GPU that has no room for them all.")
+    ] = "on",
+    stream_from: Annotated[
+        str, Option(metavar="N", help="Upload what a GPU has no room for, for prompts of N tokens or more; or 'off'.")
+    ] = "auto",
     split_mode: Annotated[
         SplitMode, Option("-sm", "--split-mode", help="none: use one GPU. The others all give each GPU whole layers.")
     ] = "layer",
@@ -44,6 +50,8 @@ def model_arguments(
         "device": device,
         "vram_budget": None if vram_budget is None else _budget(vram_budget),
         "cpu_moe": cpu_moe or n_cpu_moe,
+        "expert_cache": expert_cache,
+        "stream_from": _stream_from(stream_from),
         "split_mode": split_mode,
         "main_gpu": main_gpu,
         "tensor_split": None if tensor_split is None else _shares(tensor_split),
@@ -63,6 +71,12 @@ def _layers(text: str) -> int:
     with suppress(ValueError):
         return -1 if text in {"auto", "all"} else integer("-ngl", int(text), -1)
     raise UsageError(f"-ngl takes a number of layers, 'auto' or 'all', not {text!r}")
+
+
+def _stream_from(text: str) -> int | str:
+    with suppress(ValueError):
+        return text if text in {"auto", "off"} else integer("--stream-from", int(text), 1)
+    raise UsageError(f"--stream-from takes a number of tokens above 0, 'auto' or 'off', not {text!r}")
 
 
 def _budget(text: str) -> int:

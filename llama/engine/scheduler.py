@@ -96,7 +96,7 @@ class Scheduler:
         if not (readers := [run for run in runs if run.is_reading and (run is scorer or not run.is_scoring)]):
             return shares
         oldest, *others = readers
-        left = self._context.n_ubatch
+        left = self._context.n_segment
         if shares and not (left := min(left, self._prefill_chunk or self._pacer.chunk(readers))):
             return shares
         reserved = oldest.piece((left + 1) // 2)

@@ -14,6 +14,7 @@ from llama.errors import ClosedError, QueueFullError
 from llama.generation.request import Request
 from llama.generation.results import Chunk
 from llama.generation.stepper import Outcome, Stepper
+from llama.traffic import WeightTraffic
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +39,7 @@ class EngineCounters:
     cached_tokens: int = 0
     """Those of them that were not computed again."""
     completion_tokens: int = 0
+    traffic: WeightTraffic = field(default_factory=WeightTraffic)
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +67,7 @@ class Worker:
         self._jobs: dict[Request, Job] = {}
         self._arrivals: list[Request] = []
         self._counts: Counter[str] = Counter()
+        self._traffic = WeightTraffic()
         self._thread: threading.Thread | None = None
         self._latest_thread: threading.Thread | None = None  # It holds the model for a moment after it is let go.
         _workers.add(self)
@@ -96,6 +99,7 @@ class Worker:
                 waiting=len(self._jobs) - running,
                 preempted=scheduler.n_preempted,
                 steps=scheduler.n_steps,
+                traffic=self._traffic,
                 **self._counts,
             )
 
@@ -157,6 +161,7 @@ class Worker:
         due = []
         with self._lock:
             self._counts["held_tokens"] = self.stepper.context.n_tokens()
+            self._traffic = WeightTraffic(*self.stepper.context.traffic)
             for request, outcome in outcomes.items():
                 if outcome and self._note(job := self._jobs[request], outcome):
                     due.append(job)

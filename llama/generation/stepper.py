@@ -104,7 +104,7 @@ class Stepper:
         if context.keeps_checkpoints:
             window = None if context.is_recurrent else context.window
             likely = checkpoint_places(tokens, n_kept, change, context.model.is_eog, window)
-            checkpoints = fill_gaps(likely, n_kept, len(tokens), window, context.n_ubatch)
+            checkpoints = fill_gaps(likely, n_kept, len(tokens), window, context.n_segment)
         self.leave(seq)
         return Run(seq, request, n_kept, len(tokens), checkpoints)
 

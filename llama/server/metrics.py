@@ -1,6 +1,7 @@
 """What Prometheus is told. The names that begin with llamacpp: are llama-server's, so that its dashboards work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 
 from prometheus_client import (
     CollectorRegistry,
@@ -11,6 +12,7 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import CounterMetricFamily
 from starlette.types import Scope
 
 from llama.engine import AsyncEngine
@@ -18,6 +20,23 @@ from llama.server.replies import Reply
 
 _WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _GAPS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+_TRAFFIC = {
+    "expert_hits": "Experts that ran from a GPU's cache.",
+    "expert_misses": "Experts that it lacked, which ran on the CPU.",
+    "promoted_bytes": "Weights uploaded into that cache.",
+    "streamed_bytes": "Weights uploaded for long prompts.",
+}
+
+
+@dataclass(eq=False)
+class _Traffic:
+    """Counters that the engine keeps."""
+
+    engine: Callable[[], AsyncEngine]
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        for name, count in asdict(self.engine().counters.traffic).items():
+            yield CounterMetricFamily(f"llama_{name}", _TRAFFIC[name], count)
 
 
 class Metrics:
@@ -52,6 +71,7 @@ class Metrics:
         gauge("requests_deferred", "Requests that are waiting.", lambda now: now.counters.waiting)
         gauge("kv_cache_tokens", "Tokens in the context.", lambda now: now.counters.held_tokens)
         gauge("kv_cache_usage_ratio", "Their share of it.", lambda now: now.counters.held_tokens / now.n_ctx)
+        self.registry.register(_Traffic(engine))
 
     def count_request(self, scope: Scope, status: int) -> None:
         """By the route's pattern: clients could make up any number of paths."""

@@ -11,6 +11,7 @@ from llama._settings import KvType
 from llama.context import Context
 from llama.model import Model
 from llama.tools.profile import OpProfile, profiling
+from llama.traffic import WeightTraffic
 
 WARM_UP_STEPS = 16
 
@@ -27,6 +28,8 @@ class Measurement:
     n_sequences: int = 1
     ops: list[OpProfile] = field(default_factory=list)
     """If a profile was asked for: where the time of one more run went."""
+    traffic: WeightTraffic = field(default_factory=WeightTraffic)
+    """Over all the repetitions."""
 
     @property
     def name(self) -> str:
@@ -79,7 +82,9 @@ def measure(
 
         # The first call of all also imports numpy, so one token is never timed.
         seconds_for(batches[:WARM_UP_STEPS] if warm_up else [{0: texts[0][-1:]}])
+        before = context.traffic
         samples = [n_tokens * n_sequences / seconds_for(batches) for _ in range(repetitions)]
+        traffic = context.traffic - before
         ops: list[OpProfile] = []
         if profile:
             with profiling(context) as ops:
@@ -92,4 +97,5 @@ def measure(
             n_threads=context.n_threads,
             samples=samples,
             ops=ops,
+            traffic=traffic,
         )

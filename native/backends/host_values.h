@@ -95,16 +95,16 @@ private:
         if (!batch.result) n_rows_ = 0;
     }
 
-    void move_rows(const op::Send& op, const MicroBatch&) const {
+    void move_rows(const op::Send& op, const MicroBatch& batch) const {
         const ValueRows in = rows(op.in);
         const size_t width = op.in.width;
-        for (int t = 0; t < in.count; ++t) std::copy_n(in[t], width, op.rows + t * width);
+        for (int t = 0; t < in.count; ++t) std::copy_n(in[t], width, op.rows + (batch.first_row + t) * width);
     }
 
-    void move_rows(const op::Receive& op, const MicroBatch&) const {
+    void move_rows(const op::Receive& op, const MicroBatch& batch) const {
         const ValueRows out = rows(op.out);
         const size_t width = op.out.width;
-        for (int t = 0; t < out.count; ++t) std::copy_n(op.rows + t * width, width, out[t]);
+        for (int t = 0; t < out.count; ++t) std::copy_n(op.rows + (batch.first_row + t) * width, width, out[t]);
     }
 
     void show_inputs(const op::MatMul& op, const MicroBatch& batch) const {

@@ -94,6 +94,14 @@ void report_work(const char* name, const Context::Work& work) {
                   seconds > 0 ? static_cast<double>(work.tokens) / seconds : 0, " tokens/s)"));
 }
 
+void report_traffic(const WeightTraffic& traffic) {
+    if (const uint64_t n_uses = traffic.expert_hits + traffic.expert_misses; n_uses > 0)
+        report(concat("expert cache: ", traffic.expert_hits, " hits in ", n_uses, " uses"));
+    if (traffic.promoted_bytes + traffic.streamed_bytes > 0)
+        report(concat("uploads: ", traffic.promoted_bytes >> 20, " MiB promoted, ", traffic.streamed_bytes >> 20,
+                      " MiB streamed"));
+}
+
 } // namespace
 
 llama_context_params llama_context_default_params(void) {
@@ -151,6 +159,7 @@ uint32_t llama_n_batch(const llama_context* ctx) {
     return guard(0u, [&] { return std::min(live(ctx).params.n_batch, llama_n_ctx(ctx)); });
 }
 
+uint32_t llama_n_segment(const llama_context* ctx) { return count_of(ctx, &Context::n_segment); }
 uint32_t llama_n_ubatch(const llama_context* ctx) { return count_of(ctx, &Context::n_ubatch); }
 
 uint32_t llama_n_seq_max(const llama_context* ctx) {
@@ -234,6 +243,10 @@ llama_perf_context_data llama_perf_context(const llama_context* ctx) {
         data.n_p_eval = saturated(counters.batches.tokens);
         data.n_eval = saturated(counters.single_tokens.tokens);
         data.n_reused = saturated(counters.replays);
+        data.n_expert_hits = counters.traffic.expert_hits;
+        data.n_expert_misses = counters.traffic.expert_misses;
+        data.promoted_bytes = counters.traffic.promoted_bytes;
+        data.streamed_bytes = counters.traffic.streamed_bytes;
     });
     return data;
 }
@@ -243,6 +256,7 @@ void llama_perf_context_print(const llama_context* ctx) {
         report(concat("load: ", static_cast<double>(live(ctx).model->load_us) / 1e6, " s"));
         report_work("prefill", ctx->context.counters.batches);
         report_work("decode", ctx->context.counters.single_tokens);
+        report_traffic(ctx->context.counters.traffic);
     });
 }
 

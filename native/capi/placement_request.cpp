@@ -54,6 +54,17 @@ void share_between_gpus(placement::Request& request, const llama_model_params& p
     request.wishes.shares = shares_of(params.tensor_split, gpus.size());
 }
 
+std::optional<gpu::CacheMode> cache_mode_of(const llama_model_params& params) {
+    switch (id_of(params.expert_cache)) {
+    case LLAMA_EXPERT_CACHE_ON: return gpu::CacheMode::background;
+    case LLAMA_EXPERT_CACHE_OFF: return {};
+    case LLAMA_EXPERT_CACHE_REPEATABLE: return gpu::CacheMode::repeatable;
+    case LLAMA_EXPERT_CACHE_FROZEN: return gpu::CacheMode::frozen;
+    default:
+        fail(Status::invalid_argument, "expert_cache cannot be ", static_cast<int32_t>(id_of(params.expert_cache)));
+    }
+}
+
 } // namespace
 
 placement::Request placement_request(const llama_model_params& params) {
@@ -65,6 +76,8 @@ placement::Request placement_request(const llama_model_params& params) {
         .n_gpu_layers = or_all(params.n_gpu_layers),
         .n_host_expert_layers = or_all(params.n_cpu_moe),
         .context = demand_of(params.room_for ? *params.room_for : llama_context_default_params()),
+        .expert_cache = cache_mode_of(params),
+        .shortest_segment = params.stream_from < 0 ? std::nullopt : std::optional(params.stream_from),
     };
     wishes.context.all_logits = params.room_for_all_logits;
     wishes.context.drafts = params.room_for_nextn;

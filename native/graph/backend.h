@@ -44,6 +44,10 @@ public:
     virtual std::unique_ptr<PageStore> make_pages(const MemoryLayout& layout) const = 0;
     // The pages come from make_pages, for the graph's layout. They and the graph must outlive the executor.
     virtual std::unique_ptr<Executor> compile(const Graph& graph, PageStore& pages, int max_tokens) const = 0;
+    // Its executors take a decoder's causal batches of up to this many tokens, whatever their `max_tokens`.
+    virtual int longest_segment() const { return 0; }
+    // What was settled as it loaded, for the line that tells of the placement. Each clause begins with a comma.
+    virtual std::string remark() const { return ""; }
     // Of the device that the weights are on.
     virtual Limits measure_limits(ThreadPool& threads) const = 0;
 };

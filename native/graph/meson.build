@@ -1,1 +1,1 @@
-core_sources += files('buffer_plan.cpp', 'expert_policy.cpp', 'graph.cpp', 'kv_rows.cpp', 'profile.cpp', 'weight.cpp')
+core_sources += files('buffer_plan.cpp', 'expert_policy.cpp', 'graph.cpp', 'kv_rows.cpp', 'pieces.cpp', 'profile.cpp', 'weight.cpp')

@@ -43,6 +43,13 @@ using InputObserver = std::function<void(const op::MatMul& op, int expert, const
 // Is shown the experts that each token chooses: the rows of op.experts, in order, one or more at a time.
 using RouteObserver = std::function<void(const op::Route& op, std::span<const float> experts)>;
 
+// What a GPU did about the weights that it leaves on the host.
+struct WeightTraffic {
+    uint64_t expert_hits = 0, expert_misses = 0; // an expert counts once in a step, and not in a prompt
+    uint64_t promoted_bytes = 0;                 // into the cache of experts
+    uint64_t streamed_bytes = 0;                 // for long prompts
+};
+
 // The tokens of one replay of a graph: any number of runs, of any lengths.
 struct MicroBatch {
     std::span<const int32_t> positions;
@@ -63,6 +70,9 @@ struct MicroBatch {
     const int32_t* segments = nullptr; // for each row, which text of a pair it is in. Null: the first
     // For multi-section RoPE, each row's position on axes 0 to 3. Null: `positions` serves for them all.
     std::array<const int32_t*, 4> axes = {};
+
+    WeightTraffic* traffic = nullptr; // is added to
+    size_t first_row = 0;             // of a piece, in the batch that it was cut from and in op::Send's rows
 
     // Where devices take turns, each replays a stretch of its graph at a time, and keeps its values in between.
     struct Stretch {

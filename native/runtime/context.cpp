@@ -147,18 +147,19 @@ Outputs::Request Context::request_for(Stage stage) const {
 // tokens that would see those copies. A run whose tokens all see each other is never cut, however long.
 int Context::end_of_micro_batch(const Batch& batch, int begin, Stage stage) {
     const std::span<const int32_t> first = batch.sequences(begin);
-    const bool whole_runs = stage == Stage::encoder || !causal;
+    const bool whole_runs = keeps_runs_whole(stage);
+    const int most = whole_runs ? n_ubatch_ : n_segment();
     run_sequences_.clear();
     int end = begin;
-    while (end < batch.n_tokens && end - begin < n_ubatch_) {
+    while (end < batch.n_tokens && end - begin < most) {
         const std::span<const int32_t> sequences = batch.sequences(end);
         if (first.size() == 1 ? sequences.size() > 1 : !std::ranges::equal(sequences, first)) break;
         if (memory_.is_recurrent() && std::ranges::count(run_sequences_, sequences.front()) > 0) break;
 
-        const int limit = whole_runs ? batch.n_tokens : std::min(batch.n_tokens, begin + n_ubatch_);
+        const int limit = whole_runs ? batch.n_tokens : std::min(batch.n_tokens, begin + most);
         int run_end = end + 1;
         while (run_end < limit && std::ranges::equal(batch.sequences(run_end), sequences)) ++run_end;
-        if (end > begin && run_end - begin > n_ubatch_) break;
+        if (end > begin && run_end - begin > most) break;
         run_sequences_.push_back(sequences.front());
         end = run_end;
     }
@@ -169,8 +170,9 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     poll(true);
     model_.check_source();
     const int n_rows = static_cast<int>(positions.size());
-    if (!executor_ || n_rows > executor_rows_) {
-        const int rows = std::clamp(static_cast<int>(std::bit_ceil(positions.size())), n_ubatch_, n_ctx_);
+    const int n_uncut = keeps_runs_whole(stage) ? n_rows : std::min(n_rows, n_ubatch_);
+    if (!executor_ || n_uncut > executor_rows_) {
+        const int rows = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(n_uncut)), n_ubatch_, n_ctx_);
         executor_.reset();
         executor_ = (adapted_weights_ ? *adapted_weights_ : residence_)
                         .compile(rewritten_graph_ ? *rewritten_graph_ : graph_, *pages_, rows);
@@ -196,6 +198,7 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
         .embeddings = draft_head_ ? draft_head_->prepare(n_rows) : places.embeddings,
         .segments = segments_of(tokens),
     };
+    micro_batch.traffic = &counters.traffic;
     for (size_t axis = 0; batch.has_axes && axis < micro_batch.axes.size(); ++axis) {
         micro_batch.axes[axis] = batch.positions + axis * batch.n_tokens + begin;
     }

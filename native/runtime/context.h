@@ -31,6 +31,7 @@ public:
         Work batches = {};
         Work single_tokens = {};
         int64_t replays = 0;
+        WeightTraffic traffic = {};
     };
 
     // The model must outlive the context.
@@ -39,6 +40,8 @@ public:
 
     int n_ctx() const { return n_ctx_; }
     int n_ubatch() const { return n_ubatch_; }
+    // The most tokens of a prompt that go through the layers together. It is more where a GPU streams weights.
+    int n_segment() const { return std::clamp(residence_.longest_segment(), n_ubatch_, n_ctx_); }
     int n_threads() const { return single_threads_->size(); }
     int n_threads_batch() const { return batch_threads_->size(); }
     // 0 or less: the usable cores for single tokens, and that same count for batches.
@@ -82,6 +85,7 @@ private:
     void rewrite_graph(std::span<const ScaledAdapter> adapters, bool for_draft_head);
     void run(const Batch& batch, Stage stage);
     Outputs::Request request_for(Stage stage) const;
+    bool keeps_runs_whole(Stage stage) const { return stage == Stage::encoder || !causal; }
     int end_of_micro_batch(const Batch& batch, int begin, Stage stage);
     void run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, Stage stage);
     void find_runs(const Batch& batch, int begin, int n_rows, Stage stage);

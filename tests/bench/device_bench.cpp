@@ -24,6 +24,11 @@ Tests, by default pp512 tg128 pp2048 tg128@4096 tg128x4 tg128x8 tg128x32:
 
   --repeats N   give the median of N runs, and half their range (5)
   --ubatch N    the most tokens computed at once
+  --budget N    the most GiB to take of the device. The model keeps room for the largest test's context
+  --layers N    put only the last N layers there
+  --cpu-moe     keep all experts on the CPU, with no cache and no streaming
+  --cache MODE  of experts that do not fit: on, off, repeatable or frozen (on)
+  --stream N    stream weights for prompts of N tokens or more, or "off" (from where it pays)
   --profile     after each test, run it again and time each kind of op
   --check       instead of timing, compare the logits with the CPU's, and with the device's own in other runs
   --max-kl X    the mean KL divergence at which that fails (0.02)
@@ -62,6 +67,13 @@ struct Test {
     int tokens, depth, sequences;
 };
 
+llama_expert_cache cache_mode(std::string_view name) {
+    constexpr std::string_view names[] = {"on", "off", "repeatable", "frozen"};
+    const auto found = std::ranges::find(names, name);
+    if (found == std::end(names)) throw std::runtime_error("--cache takes on, off, repeatable or frozen");
+    return static_cast<llama_expert_cache>(found - names);
+}
+
 struct Options {
     explicit Options(std::span<char*> words) : model(words[0]), device(words[1]) {
         for (size_t i = 2; i < words.size(); ++i) {
@@ -79,6 +91,18 @@ struct Options {
                 ubatch = value(1);
             else if (word == "--max-kl")
                 max_kl = value(1e-30);
+            else if (word == "--budget")
+                placing.vram_budget = value(1e-6) * (1 << 30);
+            else if (word == "--layers")
+                placing.n_gpu_layers = value(1);
+            else if (word == "--cpu-moe")
+                placing.n_cpu_moe = -1;
+            else if (word == "--cache")
+                placing.expert_cache = cache_mode(++i < words.size() ? words[i] : "");
+            else if (word == "--stream" && i + 1 < words.size() && std::strcmp(words[i + 1], "off") == 0)
+                placing.stream_from = -1, ++i;
+            else if (word == "--stream")
+                placing.stream_from = value(1);
             else if (word == "--profile")
                 profile = true;
             else if (word == "--check")
@@ -95,13 +119,22 @@ struct Options {
     std::vector<Test> tests;
     int repeats = 5, ubatch = 0;
     double max_kl = 0.02;
+    llama_model_params placing = llama_model_default_params();
     bool profile = false, check = false;
 };
 
-llama_model_ptr load(const char* path, const char* device) {
-    llama_model_params params = llama_model_default_params();
+llama_model_ptr load(const Options& options, const char* device) {
+    llama_context_params context = llama_context_default_params();
+    if (options.ubatch) context.n_ubatch = options.ubatch;
+    for (const Test& test : options.tests) {
+        context.n_ctx = std::max<uint32_t>(context.n_ctx, test.sequences * (test.depth + test.tokens));
+        context.n_seq_max = std::max<uint32_t>(context.n_seq_max, test.sequences);
+    }
+    llama_model_params params = options.placing;
     params.device = device;
-    llama_model_ptr model(llama_model_load_from_file(path, params));
+    params.room_for = &context;
+    params.room_for_all_logits = options.check;
+    llama_model_ptr model(llama_model_load_from_file(options.model, params));
     require(model != nullptr);
     return model;
 }
@@ -184,12 +217,21 @@ void print_profile(Feeder& feeder, const Test& test) {
                     1e-12 * op.multiply_adds / op.seconds);
 }
 
+void print_traffic(const llama_perf_context_data& perf, int n_runs) {
+    if (const double n_uses = perf.n_expert_hits + perf.n_expert_misses; n_uses > 0)
+        std::printf("    %.1f%% of experts hit the cache\n", 100 * perf.n_expert_hits / n_uses);
+    if (perf.promoted_bytes + perf.streamed_bytes > 0)
+        std::printf("    %.1f MB promoted and %.1f MB streamed in a run\n", 1e-6 * perf.promoted_bytes / n_runs,
+                    1e-6 * perf.streamed_bytes / n_runs);
+}
+
 void measure(llama_model* model, const Options& options, const Test& test) {
     Feeder feeder(model, options, test.sequences, test.depth + test.tokens);
     if (test.depth) feeder.feed(test.depth, test.sequences);
     // A device may record its commands in one run, and make them ready for replay in the next.
     for (int run = 0; run < (test.is_prompt ? 2 : 1); ++run) seconds_of(feeder, test);
 
+    llama_perf_context_reset(feeder.context());
     std::vector<double> rates(options.repeats);
     for (double& rate : rates) rate = test.tokens * test.sequences / seconds_of(feeder, test);
     std::ranges::sort(rates);
@@ -197,6 +239,7 @@ void measure(llama_model* model, const Options& options, const Test& test) {
     const int batch = test.sequences * (test.is_prompt ? test.tokens : 1);
     std::printf("%-12s %10.1f tokens/s  +-%4.1f%%  %9.3f ms a batch\n", test.name.c_str(), median,
                 50 * (rates.back() - rates.front()) / median, 1e3 * batch / median);
+    print_traffic(llama_perf_context(feeder.context()), options.repeats);
     if (options.profile) print_profile(feeder, test);
 }
 
@@ -263,7 +306,7 @@ bool check(llama_model* model, const Options& options) {
     Feeder device(model, options, most_sequences, longest_sequence);
     // Commands may be issued, then made ready for replay, and then replayed.
     const auto first = run_stages(device), second = run_stages(device), third = run_stages(device);
-    Feeder cpu(load(options.model, "cpu").get(), options, most_sequences, longest_sequence);
+    Feeder cpu(load(options, "cpu").get(), options, most_sequences, longest_sequence);
     const auto expected = run_stages(cpu);
 
     bool all_passed = true;
@@ -295,7 +338,7 @@ int main(int argc, char** argv) try {
     const Options options({argv + 1, argv + argc});
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
     llama_log_set(print_log, nullptr);
-    const llama_model_ptr model = load(options.model, options.device);
+    const llama_model_ptr model = load(options, options.device);
     if (options.check) return check(model.get(), options) ? 0 : 1;
     llama_log_set(nullptr, nullptr);
     for (const Test& test : options.tests) measure(model.get(), options, test);

@@ -29,6 +29,7 @@ class Shape(NamedTuple):
     head_size: int = 128
     experts: int = 0
     experts_used: int = 0
+    skew: float | None = None
 
 
 SHAPES = {
@@ -87,11 +88,28 @@ def pool(type_name, deviation):
     return np.hstack(TYPES[type_name].fields(deviation))
 
 
+@cache
+def router_scales(n_experts, n_used, share):
+    """For a router's rows, so that the most popular quarter of the experts gets this share of the choices.
+
+    Logits are independent and normal, so an expert whose row is longer is more often among the highest.
+    """
+    logits, ranks = random.normal(size=(4096, n_experts)), np.linspace(0, 1, n_experts)
+    low, high = 0, 32
+    for _ in range(16):
+        steepness = (low + high) / 2
+        lengths = np.exp(-steepness * ranks)
+        chosen = np.argpartition(-logits * lengths, n_used)[:, :n_used]
+        low, high = (steepness, high) if np.mean(chosen < n_experts // 4) < share else (low, steepness)
+    return lengths
+
+
 class Tensor(NamedTuple):
     name: str
     type_name: str
     sizes: tuple  # the columns first, as in the file
     gain: float = 1  # the size of its outputs, for inputs of size 1
+    row_scales: object = None  # of a matrix of floats, in any order
 
     @property
     def n_blocks(self):
@@ -100,6 +118,10 @@ class Tensor(NamedTuple):
     def pieces(self):
         if len(self.sizes) == 1:
             yield random.uniform(0.8, 1.2, self.sizes).astype("<f4")
+            return
+        if self.row_scales is not None:
+            deviations = random.permutation(self.row_scales)[:, None] * self.gain / math.sqrt(self.sizes[0])
+            yield random.normal(0, deviations, self.sizes[::-1]).astype("<f4")
             return
         blocks = pool(self.type_name, self.gain / math.sqrt(self.sizes[0]))
         for start in range(0, self.n_blocks, POOL):
@@ -124,7 +146,8 @@ def layer_tensors(shape, usual, finer):
     if shape.experts:
         yield Tensor("attn_q_norm", "F32", (shape.head_size,))
         yield Tensor("attn_k_norm", "F32", (shape.head_size,))
-        yield Tensor("ffn_gate_inp", "F32", (width, shape.experts), 2)
+        skew = router_scales(shape.experts, shape.experts_used, shape.skew) if shape.skew else None
+        yield Tensor("ffn_gate_inp", "F32", (width, shape.experts), 2, skew)
     yield Tensor(f"ffn_gate{suffix}", usual, (width, shape.hidden, *bank))
     yield Tensor(f"ffn_up{suffix}", usual, (width, shape.hidden, *bank))
     yield Tensor(f"ffn_down{suffix}", finer, (shape.hidden, width, *bank))
@@ -201,12 +224,22 @@ def main():
     parser.add_argument("--shape", choices=SHAPES, default="llama-8b")
     parser.add_argument("--type", choices=MIXES, default="Q4_K_M")
     parser.add_argument("--layers", type=int, help="instead of the shape's own number")
+    parser.add_argument(
+        "--skew",
+        type=float,
+        metavar="SHARE",
+        help="of all choices, that go to the most popular quarter of each layer's experts: 0.25 (uniform) to 0.95",
+    )
     options = parser.parse_args()
     shape = SHAPES[options.shape]
     if options.layers is not None:
         if options.layers < 1:
             parser.error("--layers must be 1 or more")
         shape = shape._replace(layers=options.layers)
+    if options.skew is not None:
+        if not shape.experts or not 0.25 <= options.skew <= 0.95:
+            parser.error("--skew must be 0.25 to 0.95, and needs a shape with experts")
+        shape = shape._replace(skew=options.skew)
     # Renamed at the end, so that a file that exists is whole.
     partial = options.output.with_name(f"{options.output.name}.part")
     try:

@@ -55,15 +55,16 @@ def test_no_layers_on_the_gpu_is_the_cpu(gpu, dense):
 
 def test_a_budget_is_enough_for_what_was_planned_within_it(gpu, dense, caplog):
     budget = least_budget(dense, gpu, n_gpu_layers=2)
+    options = {"device": gpu, "room_for": SMALL, "vram_budget": budget, "stream_from": "off"}
     caplog.clear()
-    model = llama.Model(dense, device=gpu, room_for=SMALL, vram_budget=budget)
+    model = llama.Model(dense, **options)
     assert model.n_gpu_layers == 2
     assert not caplog.records
     with llama.Context(model, n_threads=1, n_ubatch=16) as context:
         assert SMALL["n_ctx"] <= context.n_ctx < 1024
         context.decode(some_tokens(context.n_ctx))
 
-    assert llama.Model(dense, device=gpu, room_for=SMALL, vram_budget=budget, n_gpu_layers=99).n_gpu_layers == 2
+    assert llama.Model(dense, **options, n_gpu_layers=99).n_gpu_layers == 2
     assert "only 2 of 4 layers fit" in caplog.text
 
 
@@ -82,8 +83,8 @@ def test_there_is_room_for_all_logits_or_the_head_only_if_asked(need, gpu, tmp_p
 
 
 def test_a_longer_context_takes_the_place_of_layers(gpu, dense):
-    budget = least_budget(dense, gpu)
-    assert 0 < llama.Model(dense, device=gpu, room_for=SMALL | {"n_ctx": 1024}, vram_budget=budget).n_gpu_layers < 4
+    options = {"device": gpu, "vram_budget": least_budget(dense, gpu), "stream_from": "off"}
+    assert 0 < llama.Model(dense, room_for=SMALL | {"n_ctx": 1024}, **options).n_gpu_layers < 4
 
 
 @pytest.mark.parametrize("n_gpu_layers", [2, 4])
@@ -104,7 +105,8 @@ def test_a_named_gpu_that_can_hold_nothing_is_an_error(gpu, dense):
 
 
 def test_experts_leave_the_gpu_before_layers_do(gpu, sparse):
-    model = llama.Model(sparse, device=gpu, room_for=SMALL, vram_budget=least_budget(sparse, gpu, cpu_moe=3))
+    budget = least_budget(sparse, gpu, cpu_moe=3)
+    model = llama.Model(sparse, device=gpu, room_for=SMALL, vram_budget=budget, expert_cache="off", stream_from="off")
     assert model.n_gpu_layers == 4
     assert model.placement.endswith("the experts of 3 layers on cpu")
     assert error_of(logits_of(model), logits_of(llama.Model(sparse))) < 5e-3

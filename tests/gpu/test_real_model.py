@@ -43,3 +43,26 @@ def test_q8_0_stays_within_the_cpus_bound(n_gpu_layers, gpu, divergence):
     on_gpu, on_cpu = divergence(device=gpu, n_gpu_layers=n_gpu_layers), divergence(device="cpu")
     print(f"KL with {n_gpu_layers} layers on {gpu}: {on_gpu:.3g}, and on the CPU: {on_cpu:.3g}")
     assert 0 < on_gpu <= 1.1 * on_cpu
+
+
+def test_granite_with_a_quarter_of_its_experts_stays_near_the_cpu(gpu):
+    def log_probabilities(model):
+        with llama.Context(model, **sizes) as context:
+            tokens = model.tokenize(TEXT.read_text())[:64]
+            pieces = [tokens[:32], *([token] for token in tokens[32:])]
+            logits = np.concatenate([context.decode(piece, all_logits=True) for piece in pieces])
+            return list(map(log_softmax, logits)), context.traffic
+
+    def kl_of(actual):
+        return np.mean([(np.exp(p) * (p - q)).sum() for p, q in zip(exact, actual, strict=True)])
+
+    repository, sizes = "ibm-granite/granite-3.1-1b-a400m-instruct", {"n_ctx": 64, "n_ubatch": 16}
+    exact, _ = log_probabilities(llama.Model(resolve_unquantized(repository), device="cpu"))
+    on_cpu, _ = log_probabilities(llama.Model(f"{repository}:Q8_0", device="cpu"))
+    placing = {"vram_budget": "560MiB", "expert_cache": "repeatable", "stream_from": 32}
+    model = llama.Model(f"{repository}:Q8_0", device=gpu, room_for=sizes, **placing)
+    on_gpu, traffic = log_probabilities(model)
+    print(f"{model.placement}\nKL {kl_of(on_gpu):.3g}, and on the CPU {kl_of(on_cpu):.3g}; {traffic}")
+    assert "a repeatable cache of 8 of each layer's 32 experts" in model.placement
+    assert min(traffic.expert_hits, traffic.expert_misses, traffic.streamed_bytes) > 0
+    assert kl_of(on_gpu) <= 1.25 * kl_of(on_cpu)

@@ -1,145 +1,18 @@
 #include <cstdlib>
-#include <cstring>
-#include <utility>
 
 #include "backends/placement/placement.h"
 #include "backends/placement/split_residence.h"
 #include "check.h"
 #include "harness.h"
 #include "memory/memory.h"
-#include "model/architecture.h"
+#include "sample.h"
 #include "subjects.h"
 
 using namespace llama;
 using namespace llama::placement;
+using namespace llama::test::samples;
 
 namespace {
-
-constexpr int n_layers = 8, width = 64;
-
-// A model with random weights, which have their names.
-class Sample final : public WeightSource {
-public:
-    enum class Kind { dense, experts, recurrent };
-
-    explicit Sample(Kind kind, uint32_t head_size = 32) : architecture_(kind == Kind::recurrent ? "mamba" : "llama") {
-        metadata_.set({"general.architecture", gguf::ValueType::string, false, {}, {architecture_}});
-        set({{"block_count", n_layers}, {"vocab_size", 50}, {"context_length", 4096}, {"embedding_length", width}});
-        set({{"attention.layer_norm_rms_epsilon", 1}});
-        if (kind == Kind::recurrent) {
-            set({{"ssm.conv_kernel", 4}, {"ssm.inner_size", 128}, {"ssm.state_size", 8}, {"ssm.time_step_rank", 4}});
-            set({{"feed_forward_length", 0}, {"attention.head_count", 0}});
-        } else {
-            set({{"feed_forward_length", 256}, {"attention.head_count", 2}});
-            set({{"attention.key_length", head_size}, {"attention.value_length", head_size}});
-        }
-        if (kind == Kind::experts) set({{"expert_count", 4}, {"expert_used_count", 2}});
-        whole = graph({0, n_layers});
-    }
-
-    Graph graph(LayerRange range) {
-        const ArchitectureKeys keys(metadata_);
-        return build_graph(keys, Hyperparameters(keys, 0), *this, range);
-    }
-
-    const Weight* find(const TensorSpec& spec) override {
-        const Weight* const drawn = random_.find(spec);
-        if (!drawn) return nullptr;
-        Weight& named = named_[spec.name] = *drawn;
-        named.name = spec.name;
-        // A state must decay, so its rates are negative halves.
-        for (size_t i = 1; spec.name.ends_with("ssm_a") && i < named.bytes(); i += 2) {
-            const_cast<std::byte*>(named.data)[i] |= std::byte{0x80};
-        }
-        return &named;
-    }
-
-    Graph whole;
-
-private:
-    void set(std::initializer_list<std::pair<const char*, uint32_t>> keys) {
-        for (const auto& [key, value] : keys) {
-            std::vector<std::byte> bytes(sizeof value);
-            std::memcpy(bytes.data(), &value, sizeof value);
-            metadata_.set({concat(architecture_, ".", key), gguf::ValueType::u32, false, bytes, {}});
-        }
-    }
-
-    const std::string architecture_;
-    gguf::Metadata metadata_;
-    test::Random random_{1};
-    std::map<std::string, Weight> named_;
-};
-
-constexpr std::array all_kinds{Sample::Kind::dense, Sample::Kind::experts, Sample::Kind::recurrent};
-
-// One sequence of up to a page, with a fixed input for each position.
-class Session {
-public:
-    static constexpr int most_rows = 9;
-
-    Session(const Residence& residence, const Graph& graph)
-        : graph_(graph), pages_(residence.make_pages(graph.memory)),
-          executor_(residence.compile(graph, *pages_, most_rows)) {
-        for (const Pool pool : all_pools) {
-            if (graph.memory.uses(pool)) pages_->add_page(pool);
-        }
-        if (graph.memory.uses(Pool::state)) pages_->zero_page(Pool::state, 0);
-    }
-
-    // Returns the bytes of the result, and then those of the embeddings.
-    std::vector<std::byte> step(int n_rows, const std::vector<int>& outputs, bool wants_result = true) {
-        test::Random random(length_);
-        std::vector<float> vectors(n_rows * width);
-        std::ranges::generate(vectors, [&] { return random.real(); });
-        std::vector<int32_t> positions(n_rows);
-        std::iota(positions.begin(), positions.end(), length_);
-        const PageId page = 0;
-        Run run{.first_row = 0, .n_rows = n_rows, .first_slot = std::exchange(length_, length_ + n_rows)};
-        for (const Pool pool : all_pools) run.pages[pool] = {&page, graph_.memory.uses(pool)};
-
-        const size_t n_results = outputs.size() * graph_.result.width;
-        std::vector<float> out(n_results + outputs.size() * graph_.embedding_width);
-        const std::function<void()> poll = [] {};
-        MicroBatch batch{positions, nullptr, vectors.data(), {&run, 1}, outputs, wants_result ? out.data() : nullptr,
-                         threads_,  poll};
-        batch.embeddings = out.data() + n_results;
-        executor_->run(batch);
-        const auto bytes = std::as_bytes(std::span(out));
-        return {bytes.begin(), bytes.end()};
-    }
-
-    std::vector<std::byte> save() const {
-        std::vector<std::byte> saved;
-        for_each_slot([&](Pool pool, int slot, size_t offset) {
-            saved.resize(offset + graph_.memory.slot_bytes(pool));
-            pages_->read_slot(pool, 0, slot, &saved[offset]);
-        });
-        return saved;
-    }
-
-    void load(const Session& other) {
-        const std::vector<std::byte> saved = other.save();
-        length_ = other.length_;
-        for_each_slot([&](Pool pool, int slot, size_t offset) { pages_->write_slot(pool, 0, slot, &saved[offset]); });
-    }
-
-private:
-    void for_each_slot(auto visit) const {
-        size_t offset = 0;
-        for (const Pool pool : all_pools) {
-            const int n_slots = !graph_.memory.uses(pool) ? 0 : pool == Pool::state ? 1 : length_;
-            for (int slot = 0; slot < n_slots; ++slot, offset += graph_.memory.slot_bytes(pool))
-                visit(pool, slot, offset);
-        }
-    }
-
-    const Graph& graph_;
-    std::unique_ptr<PageStore> pages_;
-    std::unique_ptr<Executor> executor_;
-    ThreadPool threads_{1};
-    int length_ = 0;
-};
 
 // Ops go at random to the CPU, or to one of two uses of `other`. If that is the CPU, any difference is the split's.
 std::unique_ptr<Residence> scattered(const Graph& graph, unsigned seed, const Backend& other = find_backend("cpu")) {
@@ -239,11 +112,6 @@ TEST(a_range_of_layers_follows_their_weights) {
 }
 
 TEST(a_gpu_may_take_its_turn_at_any_op) {
-    const auto floats = [](const std::vector<std::byte>& bytes) {
-        std::vector<float> values(bytes.size() / sizeof(float));
-        std::memcpy(values.data(), bytes.data(), bytes.size());
-        return values;
-    };
     for (const Gpu* gpu : test::tested_gpus()) {
         for (const Sample::Kind kind : {Sample::Kind::dense, Sample::Kind::recurrent}) {
             Sample sample(kind);
@@ -294,6 +162,25 @@ TEST(experts_give_way_before_layers) {
     }
     const Plan tight = plan_for(sample, {needs_of(sample, {.n_host_expert_layers = Wishes::all}) - 1});
     CHECK(tight.n_gpu_layers() == n_layers - 1 && tight.n_host_expert_layers == n_layers - 1);
+}
+
+TEST(what_is_left_of_the_room_goes_to_a_cache_and_a_stream) {
+    const Wishes hosting{.expert_cache = gpu::CacheMode::background, .shortest_segment = 0};
+    for (const Sample::Kind kind : {Sample::Kind::dense, Sample::Kind::experts}) {
+        const Sample sample(kind);
+        const size_t all = needs_of(sample), weights = plan_for(sample, {plenty}).parts[1].weight_bytes;
+        CHECK(plan_for(sample, {all}, hosting).parts[1].hosted.hosting.matrices.empty());
+        for (const size_t room : {all - 1, all - weights / 4, all - weights / 3}) {
+            const Plan plan = plan_for(sample, {room}, hosting);
+            const HostingPlan& hosted = plan.parts[1].hosted;
+            CHECK(plan.n_gpu_layers() == n_layers && hosted.hosting.longest_segment == small_context.n_ctx, room);
+            CHECK(needs_of(plan.parts[1]) + hosted.borrowing_bytes <= room, room);
+            CHECK((hosted.hosting.n_slots > 0) == (kind == Sample::Kind::experts), room);
+        }
+        Wishes by_hand = hosting;
+        by_hand.n_gpu_layers = n_layers - 1;
+        CHECK(plan_for(sample, {all / 2}, by_hand).parts[1].hosted.hosting.matrices.empty());
+    }
 }
 
 TEST(several_gpus_share_only_what_one_cannot_hold) {

@@ -144,7 +144,8 @@ void MatMulRunner::group_by_expert(const op::MatMul& op, const Workspace& worksp
     const auto for_each_slot = [&](auto visit) {
         for (int token = 0; token < n_tokens; ++token) {
             for (int choice = 0; choice < op.choices(); ++choice) {
-                visit(Slot{token, choice}, expert_ends_[op.expert(chosen[token], choice)]);
+                const int expert = op.expert(chosen[token], choice);
+                if (expert >= 0) visit(Slot{token, choice}, expert_ends_[expert]);
             }
         }
     };

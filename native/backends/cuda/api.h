@@ -44,6 +44,7 @@ public:
     LLAMA_CALL(cuMemHostAlloc);
     LLAMA_CALL(cuMemHostGetDevicePointer);
     LLAMA_CALL(cuMemFreeHost);
+    LLAMA_CALL(cuMemcpyHtoDAsync);
 
     LLAMA_CALL(cuModuleLoadData);
     LLAMA_CALL(cuModuleUnload);

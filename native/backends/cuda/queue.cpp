@@ -50,6 +50,16 @@ public:
         }
     }
 
+    bool submit_uploads(std::span<const gpu::Upload> uploads) override {
+        const Context::Scope scope(context_);
+        for (const auto& [from, to, bytes] : uploads) {
+            const CUresult result = api().cuMemcpyHtoDAsync(to, from, bytes, stream_.get());
+            if (result != CUDA_SUCCESS) api().cuStreamSynchronize(stream_.get());
+            check(result, "copy to the device");
+        }
+        return true;
+    }
+
     // The driver spins, unless the host program has told it not to.
     void wait() override {
         const Context::Scope scope(context_);

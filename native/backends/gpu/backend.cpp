@@ -1,18 +1,12 @@
 #include "backends/gpu/backend.h"
 
 #include "backends/gpu/executor.h"
+#include "backends/gpu/hosted/residence.h"
 #include "backends/gpu/limits.h"
 #include "base/error.h"
 
 namespace llama::gpu {
 namespace {
-
-void require_runnable(const Graph& graph) {
-    for (const Op& op : graph.ops) {
-        const std::string obstacle = obstacle_to(op, graph.memory);
-        if (!obstacle.empty()) fail(Status::unsupported, "a GPU cannot run ", obstacle);
-    }
-}
 
 class GpuResidence final : public Residence {
 public:
@@ -44,16 +38,19 @@ private:
 
 class GpuBackend final : public Backend {
 public:
-    GpuBackend(Driver& driver, int index, std::string name, int score)
-        : driver_(driver), index_(index), name_(std::move(name)), score_(score) {}
+    GpuBackend(Driver& driver, int index, std::string name, int score, const Backend* host = nullptr,
+               Hosting hosting = {})
+        : driver_(driver), index_(index), name_(std::move(name)), score_(score), host_(host),
+          hosting_(std::move(hosting)) {}
 
     std::string_view name() const override { return name_; }
     std::string description() const override { return driver_.devices()[index_].description; }
     int score() const override { return score_; }
 
     std::unique_ptr<Residence> load(const Graph& graph, const LoadOptions& options) const override {
-        return std::make_unique<GpuResidence>(std::make_shared<Heap>(driver_.open(index_), name_, options.budget),
-                                              graph, options);
+        auto heap = std::make_shared<Heap>(driver_.open(index_), name_, options.budget);
+        if (host_) return load_hosting(std::move(heap), graph, options, *host_, hosting_);
+        return std::make_unique<GpuResidence>(std::move(heap), graph, options);
     }
 
 private:
@@ -61,6 +58,8 @@ private:
     const int index_;
     const std::string name_;
     const int score_;
+    const Backend* const host_;
+    const Hosting hosting_;
 };
 
 struct ObstacleFinder {
@@ -103,7 +102,19 @@ std::unique_ptr<Backend> make_backend(Driver& driver, int index, std::string nam
     return std::make_unique<GpuBackend>(driver, index, std::move(name), score);
 }
 
+std::unique_ptr<Backend> make_hosting_backend(Driver& driver, int index, std::string name, const Backend& host,
+                                              Hosting hosting) {
+    return std::make_unique<GpuBackend>(driver, index, std::move(name), -1, &host, std::move(hosting));
+}
+
 std::string obstacle_to(const Op& op, const MemoryLayout& memory) { return std::visit(ObstacleFinder{memory}, op); }
+
+void require_runnable(const Graph& graph) {
+    for (const Op& op : graph.ops) {
+        const std::string obstacle = obstacle_to(op, graph.memory);
+        if (!obstacle.empty()) fail(Status::unsupported, "a GPU cannot run ", obstacle);
+    }
+}
 
 size_t bytes_of_weights(const Graph& graph) { return Weights::measure(graph); }
 

@@ -53,6 +53,13 @@ public:
     virtual ~Recording() = default;
 };
 
+// From pinned memory to the device's.
+struct Upload {
+    const std::byte* from;
+    Address to;
+    size_t bytes;
+};
+
 // One thread uses a queue at a time, though not always the same one.
 class Queue {
 public:
@@ -60,6 +67,8 @@ public:
     virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;
     // Each submit is followed by a wait before the next. If either throws, nothing is still running.
     virtual void submit(Recording& recording) = 0;
+    // As submit, for copies that take no processor from kernels. False, with nothing begun, if the device has none.
+    virtual bool submit_uploads(std::span<const Upload>) { return false; }
     virtual void wait() = 0;
 };
 

@@ -6,8 +6,8 @@
 namespace llama::gpu {
 namespace {
 
-// Enough for a server's usual shapes, or for a step of a model that takes turns with the host in every layer.
-constexpr size_t most_recorded_launches = 20'000;
+// Enough for a server's usual shapes, even if its model takes turns with the host in every layer.
+constexpr size_t most_recorded_launches = 60'000;
 
 // What the largest micro-batch needs, with results for `max_outputs` tokens.
 Extents expected_extents(const Graph& graph, size_t max_tokens, size_t max_outputs) {
@@ -58,27 +58,38 @@ size_t GpuExecutor::measure(const Graph& graph, int max_tokens, int max_outputs)
 }
 
 void GpuExecutor::run(const MicroBatch& batch) {
-    pages_.flush();
     batch.profile || batch.observe ? replay_op_by_op(batch) : replay(batch);
 }
 
 void GpuExecutor::replay(const MicroBatch& batch) {
-    batch.poll();
     if (batch.n_first_rows() == 0 || batch.ops_of(program_.graph).empty()) return;
-    const Shape shape(program_.graph, batch);
+    start(batch, nullptr);
+    finish(batch);
+}
+
+void GpuExecutor::start(const MicroBatch& batch, const Detour* detour) {
+    batch.poll();
+    pages_.flush();
+    Shape shape(program_.graph, batch);
+    if (detour) shape.detour = detour->key();
     const auto known = recorded_.find(shape);
-    Recorded& recorded = known != recorded_.end() ? known->second : record(shape);
+    Recorded& recorded = known != recorded_.end() ? known->second : record(shape, detour);
     recorded.last_use = ++n_replays_;
 
     for (const Script::Errand& errand : recorded.script.before) errand.run(batch, pinned_inbox_.host() + errand.offset);
     queue_->submit(*recorded.recording);
+    started_ = &recorded;
+}
+
+void GpuExecutor::finish(const MicroBatch& batch) {
     queue_->wait();
-    for (const Script::Errand& errand : recorded.script.after) errand.run(batch, outbox_.host() + errand.offset);
+    for (const Script::Errand& errand : started_->script.after) errand.run(batch, outbox_.host() + errand.offset);
 }
 
 // Each op's time then includes a launch and a wait.
 void GpuExecutor::replay_op_by_op(const MicroBatch& batch) {
     using Clock = std::chrono::steady_clock;
+    pages_.flush();
     MicroBatch step = batch;
     bool narrowed = batch.stretch && batch.stretch->narrowed;
     for (const Op& op : batch.ops_of(program_.graph)) {
@@ -88,9 +99,9 @@ void GpuExecutor::replay_op_by_op(const MicroBatch& batch) {
         const Shape shape(program_.graph, step);
         if (!recorded_.contains(shape)) record(shape);
 
-        const Clock::time_point start = Clock::now();
+        const Clock::time_point began = Clock::now();
         replay(step);
-        const std::chrono::duration<double> taken = Clock::now() - start;
+        const std::chrono::duration<double> taken = Clock::now() - began;
         narrowed |= std::holds_alternative<op::KeepOutputs>(op);
         if (const int n_rows = step.n_first_rows(); batch.profile) {
             batch.profile->add(op, program_.graph.memory, batch, n_rows, expected_matrices(op, n_rows), taken.count());
@@ -99,9 +110,9 @@ void GpuExecutor::replay_op_by_op(const MicroBatch& batch) {
     }
 }
 
-GpuExecutor::Recorded& GpuExecutor::record(const Shape& shape) {
-    Script script = write_script(shape);
-    while (grow_to(script.extents)) script = write_script(shape);
+GpuExecutor::Recorded& GpuExecutor::record(const Shape& shape, const Detour* detour) {
+    Script script = write_script(shape, detour);
+    while (grow_to(script.extents)) script = write_script(shape, detour);
 
     size_t n_launches = script.launches.size();
     for (const auto& [other, recorded] : recorded_) n_launches += recorded.script.launches.size();
@@ -115,10 +126,11 @@ GpuExecutor::Recorded& GpuExecutor::record(const Shape& shape) {
     return recorded_[shape] = {std::move(script), std::move(recording), n_replays_};
 }
 
-Script GpuExecutor::write_script(const Shape& shape) const {
+Script GpuExecutor::write_script(const Shape& shape, const Detour* detour) const {
     const Buffers buffers{values_.address(), pinned_inbox_.address(), inbox_.address(),
                           outbox_.address(), scratch_.address(),      result_.address()};
-    return Scripter(program_, weights_, pages_, heap_.traits(), shape, buffers).write();
+    return Scripter(program_, detour ? detour->weights() : weights_, pages_, heap_.traits(), shape, buffers)
+        .write(detour);
 }
 
 // Recordings hold the old addresses, so they go too.

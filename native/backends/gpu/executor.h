@@ -16,6 +16,12 @@ public:
 
     void run(const MicroBatch& batch) override;
 
+    // As it runs, which may differ slightly from the one that it was given.
+    const Graph& graph() const { return program_.graph; }
+    // A stretch with rows, in two halves, between which the host is free. If the first succeeds the second must follow.
+    void start(const MicroBatch& batch, const Detour* detour);
+    void finish(const MicroBatch& batch);
+
 private:
     struct Recorded {
         Script script;
@@ -25,8 +31,8 @@ private:
 
     void replay(const MicroBatch& batch);
     void replay_op_by_op(const MicroBatch& batch);
-    Recorded& record(const Shape& shape);
-    Script write_script(const Shape& shape) const;
+    Recorded& record(const Shape& shape, const Detour* detour = nullptr);
+    Script write_script(const Shape& shape, const Detour* detour) const;
     bool grow_to(const Extents& extents);
 
     Heap& heap_;
@@ -36,6 +42,7 @@ private:
     Allocation values_, pinned_inbox_, inbox_, outbox_, scratch_, result_;
     const std::unique_ptr<Queue> queue_;
     std::map<Shape, Recorded> recorded_;
+    const Recorded* started_ = nullptr;
     uint64_t n_replays_ = 0;
 };
 

@@ -25,10 +25,10 @@ Launch make_launch(std::string_view kernel, Groups groups, const Arguments& argu
 }
 
 // Both places are aligned to 16 bytes, and have room up to a multiple of that. From 0 come zeros.
-inline Launch make_copy(Address from, Address to, size_t bytes) {
+inline Launch make_copy(Address from, Address to, size_t bytes, uint most_groups = 2048) {
     const auto n_cells = static_cast<uint>(divide_up<size_t>(bytes, 16));
     // Software Vulkan ends a thread's loops after 65,535 turns.
-    const uint n_groups = std::max(std::min(groups_for(n_cells), 2048u), groups_for(n_cells / 4096));
+    const uint n_groups = std::max(std::min(groups_for(n_cells), most_groups), groups_for(n_cells / 4096));
     return make_launch("copy_cells", {n_groups, 1, 1}, CopyArguments{from, to, n_cells, n_groups * group_threads});
 }
 

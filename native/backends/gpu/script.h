@@ -20,6 +20,7 @@ struct Shape {
     bool has_tokens, has_vectors, wants_result, wants_embeddings;
     bool observed; // so every product's input must exist
     bool shows_routes;
+    uint64_t detour = 0; // its key
 
     auto operator<=>(const Shape&) const = default;
 };

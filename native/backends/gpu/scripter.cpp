@@ -27,18 +27,25 @@ Scripter::Scripter(const Program& program, const Weights& weights, const DeviceP
     : program(program), weights(weights), pages(pages), traits(traits), shape(shape), n_rows(shape.n_first_rows),
       index(shape.begin), buffers_(buffers) {}
 
-Script Scripter::write() && {
+Script Scripter::write(const Detour* detour) && {
     const auto fill = [&pages = pages](const MicroBatch& micro_batch, std::byte* to) {
         write_tables(micro_batch, pages, to);
     };
     batch = locate_tables(shape, send(bytes_of_tables(shape), fill));
+    if (detour) detour->open(*this);
     for (; index < shape.end && n_rows > 0; ++index) {
         const Op& op = program.graph.ops[index];
-        if (const auto* const matmul = std::get_if<op::MatMul>(&op); matmul && shape.observed) show_inputs(*matmul);
+        const auto* const matmul = std::get_if<op::MatMul>(&op);
+        if (matmul && shape.observed) show_inputs(*matmul);
         scratch_used_ = 0;
-        std::visit([&](const auto& specific) { gpu::write(specific, *this); }, op);
+        if (matmul && detour) {
+            detour->multiply(*matmul, *this);
+        } else {
+            std::visit([&](const auto& specific) { gpu::write(specific, *this); }, op);
+        }
         if (const auto* const route = std::get_if<op::Route>(&op); route && shape.shows_routes) show_routes(*route);
     }
+    if (detour && n_rows > 0) detour->close(*this);
 
     if (n_rows = result_rows_; n_rows > 0 && shape.wants_result) {
         fetch_rows(rows(program.graph.result), [](const MicroBatch& micro_batch, std::span<const float> all) {
@@ -74,6 +81,7 @@ void Scripter::show_routes(const op::Route& op) {
 
 Rows Scripter::rows(Value value) {
     if (!value) return {};
+    if (const size_t id = value.id; id >= program.graph.widths.size()) return named_[id - program.graph.widths.size()];
     const Value result = program.graph.result;
     const uint width = value.width;
     if (value.id == result.id) {
@@ -89,6 +97,11 @@ Rows Scripter::rows(Value value) {
 
 Rows Scripter::rows(const Weight* vector) {
     return vector ? Rows{weights.floats(vector), 0, static_cast<uint>(vector->n_rows() * vector->columns)} : Rows{};
+}
+
+Value Scripter::name(Rows outside) {
+    named_.push_back(outside);
+    return {static_cast<int>(program.graph.widths.size() + named_.size() - 1), static_cast<int>(outside.width)};
 }
 
 Address Scripter::scratch(size_t bytes) {

@@ -12,6 +12,23 @@ struct Buffers {
     Address values, pinned_inbox, inbox, outbox, scratch, result;
 };
 
+class Scripter;
+
+// Changes a script where it meets weights that the device only borrows.
+class Detour {
+public:
+    // Above 0. Detours with the same key do the same to the same ops.
+    virtual uint64_t key() const = 0;
+    virtual const Weights& weights() const = 0;
+    // Before the first op, for each product, and after the last op.
+    virtual void open(Scripter& s) const = 0;
+    virtual void multiply(const op::MatMul& op, Scripter& s) const = 0;
+    virtual void close(Scripter& s) const = 0;
+
+protected:
+    ~Detour() = default;
+};
+
 // Turns ops into launches. A script is sound only if the buffers are as large as its extents.
 class Scripter {
 public:
@@ -24,7 +41,7 @@ public:
     Scripter(const Program& program, const Weights& weights, const DevicePages& pages, const Traits& traits,
              const Shape& shape, const Buffers& buffers);
 
-    Script write() &&;
+    Script write(const Detour* detour) &&;
 
     // The rest is for the functions below.
     using Errand = std::function<void(const MicroBatch&, std::byte*)>;
@@ -42,6 +59,9 @@ public:
     bool may_fuse(size_t first, size_t last) const {
         return traits.twins && !shape.observed && shape.begin <= first && last < shape.end;
     }
+
+    // A value that stands for rows which are not the graph's.
+    Value name(Rows outside);
 
     // Room that lasts until the next op.
     Address scratch(size_t bytes);
@@ -73,6 +93,7 @@ private:
 
     const Buffers buffers_;
     Script script_;
+    std::vector<Rows> named_;
     size_t scratch_used_ = 0;
     uint result_rows_ = 0;
 };

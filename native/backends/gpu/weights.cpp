@@ -45,9 +45,10 @@ public:
     Loader(Weights& weights, Heap& heap, const LoadOptions& options)
         : weights_(weights), heap_(heap), options_(options) {}
 
-    void load(Needs needs) {
+    void load(Needs needs, const WeightSet& absent) {
         std::erase_if(needs.vectors, [&](const Weight* weight) { return weights_.floats(weight); });
-        std::erase_if(needs.matrices, [&](const Weight* weight) { return weights_.matrix(weight); });
+        std::erase_if(needs.matrices,
+                      [&](const Weight* weight) { return weights_.matrix(weight) || absent.contains(weight); });
         std::erase_if(needs.tables, [&](const Weight* w) { return weights_.matrix(w) || weights_.table(w); });
 
         for (const Type type : needs.types) add_codebook(type);
@@ -59,8 +60,8 @@ public:
         for (const Weight* weight : needs.tables) keep_table(*weight);
         allocate();
         upload();
-        for (auto& [weight, matrix] : weights_.matrices_) matrix.codebook = codebooks_[weight->type];
-        for (auto& [weight, table] : weights_.tables_) table.rows.codebook = codebooks_[weight->type];
+        for (auto& [weight, matrix] : weights_.matrices_) matrix.codebook = weights_.codebook(weight->type);
+        for (auto& [weight, table] : weights_.tables_) table.rows.codebook = weights_.codebook(weight->type);
     }
 
 private:
@@ -74,7 +75,7 @@ private:
         const std::vector<uint8_t> entries = expand_codebook(type);
         if (entries.empty()) return;
         pieces_.push_back({entries.size(), [=, this](Address address) {
-                               transfer_->write(codebooks_[type] = address, std::as_bytes(std::span(entries)));
+                               transfer_->write(weights_.codebooks_[type] = address, std::as_bytes(std::span(entries)));
                            }});
     }
 
@@ -184,14 +185,26 @@ private:
     Heap& heap_;
     const LoadOptions& options_;
     std::vector<Piece> pieces_;
-    std::map<Type, Address> codebooks_;
     size_t total_ = 0;
     std::optional<Transfer> transfer_;
     std::optional<ThreadPool> threads_;
 };
 
-Weights::Weights(Heap& heap, const Graph& graph, const LoadOptions& options, const Weights* base) : base_(base) {
-    Loader(*this, heap, options).load(Needs(graph));
+Weights::Weights(Heap& heap, const Graph& graph, const LoadOptions& options, const Weights* base,
+                 const WeightSet& absent)
+    : base_(base) {
+    Loader(*this, heap, options).load(Needs(graph), absent);
+}
+
+void Weights::lend_matrix(const Weight* weight, Address strips) {
+    Matrix& matrix = matrices_[weight] = describe_strips(*weight);
+    matrix.data = strips;
+    matrix.codebook = codebook(weight->type);
+}
+
+Address Weights::codebook(Type type) const {
+    const auto found = codebooks_.find(type);
+    return found != codebooks_.end() ? found->second : base_ ? base_->codebook(type) : 0;
 }
 
 size_t Weights::measure(const Graph& graph) {

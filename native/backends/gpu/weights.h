@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <unordered_map>
 
 #include "backends/gpu/heap.h"
@@ -8,6 +10,8 @@
 #include "graph/backend.h"
 
 namespace llama::gpu {
+
+using WeightSet = std::set<const Weight*>;
 
 // A graph's weights on a device. Matrices stay quantized, and vectors become floats.
 class Weights {
@@ -18,8 +22,13 @@ public:
         const std::byte* data;
     };
 
-    // Takes in those that `base` lacks. It must outlive this.
-    Weights(Heap& heap, const Graph& graph, const LoadOptions& options, const Weights* base = nullptr);
+    // Takes in those that `base` lacks, but for the `absent` matrices. The base must outlive this.
+    Weights(Heap& heap, const Graph& graph, const LoadOptions& options, const Weights* base = nullptr,
+            const WeightSet& absent = {});
+    // Shows the base's, but for those that it is then lent in memory that is not its own.
+    explicit Weights(const Weights* base) : base_(base) {}
+    void lend_matrix(const Weight* weight, Address strips);
+    void lend_floats(const Weight* weight, Address floats) { vectors_[weight] = floats; }
 
     // The most device memory that they take.
     static size_t measure(const Graph& graph);
@@ -34,10 +43,13 @@ public:
 private:
     class Loader;
 
+    Address codebook(Type type) const;
+
     const Weights* const base_;
     std::unordered_map<const Weight*, Matrix> matrices_;
     std::unordered_map<const Weight*, Table> tables_;
     std::unordered_map<const Weight*, Address> vectors_;
+    std::map<Type, Address> codebooks_;
     std::vector<Allocation> slabs_;
     std::vector<std::unique_ptr<Memory>> shared_;
     std::vector<Buffer> copied_tables_;

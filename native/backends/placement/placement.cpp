@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu/backend.h"
 #include "backends/placement/split_residence.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -51,6 +52,15 @@ std::vector<const Backend*> backends_of(const Devices& devices) {
     return backends;
 }
 
+// A GPU that shares the host's memory has no link to spare, and would only hold the same weights twice.
+Wishes wishes_of(const Request& request) {
+    Wishes wishes = request.wishes;
+    const auto is_integrated = [](const Gpu* gpu) { return gpu->info().kind == gpu::DeviceInfo::Kind::integrated; };
+    if (std::ranges::any_of(request.devices.gpus, is_integrated))
+        wishes.expert_cache = {}, wishes.shortest_segment = {};
+    return wishes;
+}
+
 // A GPU that was asked for by name must be of some use.
 void check_shortfall(const Plan& plan, std::span<const size_t> room, const Request& request) {
     const int n_placed = plan.n_gpu_layers();
@@ -81,7 +91,7 @@ std::unique_ptr<Residence> load(const Graph& graph, std::vector<Site> sites, std
     return n_busy <= 1 ? used.back()->load(graph, options) : load_split(graph, sites, used, options);
 }
 
-std::string summary_of(const Plan& plan, std::span<const Backend* const> backends) {
+std::string summary_of(const Plan& plan, std::span<const Backend* const> backends, const Residence& residence) {
     const bool is_shared = std::ranges::count(plan.parts, 0, &Plan::Part::n_layers) + 1 < std::ssize(plan.parts) ||
                            plan.parts[plan.output].n_layers == 0;
     std::string line;
@@ -97,6 +107,11 @@ std::string summary_of(const Plan& plan, std::span<const Backend* const> backend
     if (plan.n_host_expert_layers > 0) {
         line += concat(", the experts of ", counted(plan.n_host_expert_layers, "layer"), " on cpu");
     }
+    int n_matrices = 0;
+    for (const Plan::Part& part : plan.parts) n_matrices += part.hosted.n_dense_matrices;
+    if (n_matrices > 0)
+        line += concat(", ", n_matrices, n_matrices == 1 ? " dense matrix" : " dense matrices", " on cpu");
+    line += residence.remark();
     for (const auto& [obstacle, n_ops] : plan.obstacles)
         line += concat(", ", counted(n_ops, "op"), " on cpu (a GPU cannot run ", obstacle, ")");
     return line;
@@ -111,12 +126,20 @@ Placement::Placement(const Graph& graph, const Graph* draft_head, const Request&
         tries_on(*gpu, request, [&] { room = room_on(*gpu, options.budget); });
     }
     std::vector<std::shared_ptr<gpu::Device>> opened; // until the residence holds them
-    do plan_ = make_plan(graph, room_, request.wishes, draft_head);
+    do plan_ = make_plan(graph, room_, wishes_of(request), draft_head);
     while (!open_gpus(plan_, request, room_, opened));
     check_shortfall(plan_, room_, request);
-    const std::vector<const Backend*> backends = backends_of(request.devices);
+    std::vector<const Backend*> backends = backends_of(request.devices);
+    std::vector<std::unique_ptr<Backend>> hosting;
+    for (Site site = host + 1; site < std::ssize(backends); ++site) {
+        const Gpu& gpu = *request.devices.gpus[site - 1];
+        const gpu::Hosting& own = plan_.parts[site].hosted.hosting;
+        if (own.matrices.empty()) continue;
+        hosting.push_back(gpu::make_hosting_backend(*gpu.driver, gpu.index, gpu.name, *backends[host], own));
+        backends[site] = hosting.back().get();
+    }
     residence_ = load(graph, plan_.sites, backends, options);
-    summary_ = summary_of(plan_, backends);
+    summary_ = summary_of(plan_, backends, *residence_);
 }
 
 int Placement::longest_context(int most, Type key_type, Type value_type, bool whole_windows) const {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/gpu/backend.h"
+#include "backends/placement/search.h"
 #include "backends/placement/split_graph.h"
 #include "base/arithmetic.h"
 #include "graph/kv_rows.h"
@@ -16,19 +17,8 @@ namespace {
 constexpr int usual_outputs = 32;
 // Room for all the checkpoints of all a server's sequences could be more than its model takes.
 constexpr size_t usual_checkpointers = 4;
-
-// The largest count up to `most` that passes, if fewer always would. It is 0 or has been tried.
-int largest(int most, const auto& passes) {
-    int low = 0;
-    for (int count = most; low < most; count = most - (most - low) / 2) {
-        if (passes(count)) {
-            low = count;
-        } else {
-            most = count - 1;
-        }
-    }
-    return low;
-}
+// By then computing a segment takes about as long as uploading its weights. Each token more takes a little memory.
+constexpr int usual_segment = 4096, least_pieces_in_segment = 8;
 
 // A type that does not suit is the context's to refuse.
 MemoryLayout with_types(MemoryLayout memory, const Demand& context) {
@@ -40,10 +30,17 @@ MemoryLayout with_types(MemoryLayout memory, const Demand& context) {
     return memory;
 }
 
+// A window's pages last until a whole segment has run.
+size_t bytes_beside_weights(const Plan::Part& part, Demand context, int longest_segment) {
+    context.n_ubatch = std::max(context.n_ubatch, longest_segment);
+    return part.scratch_bytes + bytes_of_context(part.memory, context);
+}
+
 bool has_room(const Plan& plan, std::span<const size_t> room, const Demand& context) {
     for (size_t gpu = 0; gpu < room.size(); ++gpu) {
         const Plan::Part& part = plan.parts[gpu + 1];
-        if (part.weight_bytes + part.scratch_bytes + bytes_of_context(part.memory, context) > room[gpu]) return false;
+        const size_t beside = bytes_beside_weights(part, context, plan.longest_segment);
+        if (part.weight_bytes + part.hosted.borrowing_bytes + beside > room[gpu]) return false;
     }
     return true;
 }
@@ -81,6 +78,10 @@ public:
     // A token reads only a few of a layer's experts, but all of the rest. So they are the first to give way.
     Plan plan() const {
         if (n_wanted_ == 0) return plan_of(shared({}, 0, 0));
+        if (may_host() && !with_all_wanted(0)) {
+            std::optional<Plan> hosted = wishes_.shortest_segment ? with_hosting(longest_segment()) : std::nullopt;
+            if (hosted || (hosted = with_hosting(0))) return *hosted;
+        }
         const bool has_experts = std::ranges::any_of(graph_.ops, runs_experts);
         const int most_kept = has_experts ? n_layers_ - std::min(wishes_.n_host_expert_layers, n_layers_) : 0;
         const int n_kept =
@@ -90,6 +91,45 @@ public:
     }
 
 private:
+    // An encoder's texts cannot be cut into pieces.
+    bool may_host() const {
+        return (wishes_.expert_cache || wishes_.shortest_segment) && n_wanted_ == n_layers_ &&
+               wishes_.n_host_expert_layers == 0 && graph_.n_encoder_ops == 0;
+    }
+
+    int longest_segment() const {
+        const Demand& context = wishes_.context;
+        return std::min(context.n_ctx, std::max(usual_segment, least_pieces_in_segment * context.n_ubatch));
+    }
+
+    // Every layer runs on a GPU, which leaves on the host the matrices that it has no room for.
+    std::optional<Plan> with_hosting(int longest_segment) const {
+        const std::vector<float> by_room(room_.begin(), room_.end());
+        if (std::ranges::max(by_room) == 0) return {};
+        Plan plan = plan_of(shared(wishes_.shares.empty() ? by_room : wishes_.shares, n_layers_, 0));
+        plan.longest_segment = longest_segment;
+        const gpu::Hosting wanted{.mode = wishes_.expert_cache.value_or(gpu::CacheMode::background),
+                                  .longest_segment = longest_segment,
+                                  .shortest_segment = wishes_.shortest_segment.value_or(0)};
+        const SplitGraph split = split_of(plan);
+        for (Site site = host + 1; site < std::ssize(plan.parts); ++site) {
+            Plan::Part& part = plan.parts[site];
+            const size_t room = room_[site - 1], beside = bytes_beside_weights(part, wishes_.context, longest_segment);
+            if (part.weight_bytes + beside <= room) continue;
+            std::optional<HostingPlan> hosted = plan_hosting(split.parts[site], room - std::min(beside, room), wanted,
+                                                             wishes_.expert_cache.has_value());
+            if (!hosted) return {};
+            part.hosted = std::move(*hosted);
+            part.weight_bytes -= part.hosted.hosted_bytes;
+            plan.n_host_expert_layers += part.hosted.n_expert_layers;
+        }
+        return plan;
+    }
+
+    SplitGraph split_of(const Plan& plan) const {
+        return split_graph(graph_, plan.sites, SplitLayout(graph_, plan.sites, static_cast<int>(plan.parts.size())));
+    }
+
     // An encoder's layers count with a decoder's. The output is all that follows the last.
     void find_layers() {
         std::map<std::string_view, int> numbers;
@@ -193,9 +233,8 @@ private:
         const int n_rows = graph_.n_encoder_ops > 0 ? context.n_ctx : std::min(context.n_ubatch, context.n_ctx);
         const int n_outputs =
             context.all_logits ? n_rows : std::min(n_rows, std::max(context.n_sequences, usual_outputs));
-        const int n_sites = static_cast<int>(plan.parts.size());
-        const SplitGraph split = split_graph(graph_, plan.sites, SplitLayout(graph_, plan.sites, n_sites));
-        for (Site site = host + 1; site < n_sites; ++site) {
+        const SplitGraph split = split_of(plan);
+        for (Site site = host + 1; site < std::ssize(plan.parts); ++site) {
             const Graph& graph = split.parts[site];
             if (graph.ops.empty()) continue;
             plan.parts[site].weight_bytes = gpu::bytes_of_weights(graph);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/placement/hosting.h"
 #include "backends/placement/sites.h"
 
 namespace llama::placement {
@@ -34,6 +35,9 @@ struct Wishes {
     std::vector<float> shares = {}; // of the layers, for each GPU. Empty: by the room that each has
     int main_gpu = 0;               // it takes them all if it can
     Demand context = {};
+    // For what does not fit, if no layers or experts have been sent to the host by the fields above.
+    std::optional<gpu::CacheMode> expert_cache = {};
+    std::optional<int> shortest_segment = {}; // of a prompt that weights are streamed for. 0: as measured
 };
 
 struct Plan {
@@ -43,6 +47,7 @@ struct Plan {
         size_t weight_bytes = 0;
         size_t scratch_bytes = 0; // with all of a multi-token head but its cache
         MemoryLayout memory = {};
+        HostingPlan hosted = {}; // which weight_bytes does not count
     };
 
     std::vector<Site> sites; // by op
@@ -51,6 +56,7 @@ struct Plan {
     int n_host_expert_layers = 0;              // of those on GPUs
     std::map<std::string, int> obstacles = {}; // how many of those layers' ops each sends to the host
     int n_layers_wanted = 0;                   // on GPUs
+    int longest_segment = 0;                   // if weights are streamed
 
     int n_gpu_layers() const {
         int count = 0;
@@ -59,7 +65,8 @@ struct Plan {
     }
 };
 
-// `room` has the bytes that each GPU may be given. What does not fit stays on the host: experts first, then layers.
+// `room` has the bytes that each GPU may be given. What does not fit stays on the host: experts first, then other
+// matrices if they may be streamed, then layers.
 Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes,
                const Graph* draft_head = nullptr);
 

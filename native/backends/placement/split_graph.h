@@ -25,7 +25,7 @@ struct SplitGraph {
     Buffer mail; // what op::Send and op::Receive point to
 };
 
-// With no `max_tokens` the parts can be measured and loaded, but not run.
+// `max_tokens` counts those of a whole segment. With none the parts can be measured and loaded, but not run.
 SplitGraph split_graph(const Graph& graph, std::span<const Site> sites, const SplitLayout& memory, int max_tokens = 0);
 
 } // namespace llama::placement

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "backends/placement/split_graph.h"
+#include "graph/pieces.h"
 
 namespace llama::placement {
 namespace {
@@ -12,27 +13,42 @@ using Residences = std::vector<std::unique_ptr<Residence>>; // by site
 
 class SplitExecutor final : public Executor {
 public:
-    SplitExecutor(SplitGraph graph, const Residences& residences, SplitPages& pages, int max_tokens)
-        : graph_(std::move(graph)), executors_(residences.size()) {
+    SplitExecutor(const Graph& whole, SplitGraph graph, const Residences& residences, SplitPages& pages, int max_tokens)
+        : graph_(std::move(graph)), residences_(residences), executors_(residences.size()), cutter_(whole, max_tokens) {
         for (Site site = 0; site < std::ssize(residences); ++site) {
             const Graph& part = graph_.parts[site];
             if (!part.ops.empty()) executors_[site] = residences[site]->compile(part, pages.at(site), max_tokens);
+            turns_recur_ |= std::ranges::count(graph_.turns, site, &SplitGraph::Turn::site) > 1;
         }
     }
 
+    // A device keeps the values of only one piece from one of its turns to the next.
     void run(const MicroBatch& batch) override {
+        if (!turns_recur_) return take_turns(batch);
+        for (const MicroBatch& piece : cutter_.cut(batch)) take_turns(piece);
+    }
+
+private:
+    void take_turns(const MicroBatch& batch) {
         MicroBatch own = batch;
         for (const SplitGraph::Turn& turn : graph_.turns) {
             if (turn.stage != batch.stage) continue;
             if ((turn.for_outputs && batch.outputs.empty()) || (turn.for_result && !batch.result)) return;
             own.stretch = turn.stretch;
-            executors_[turn.site]->run(own);
+            Executor& executor = *executors_[turn.site];
+            if (turns_recur_ || std::ssize(batch.positions) <= residences_[turn.site]->longest_segment()) {
+                executor.run(own);
+            } else {
+                for (const MicroBatch& piece : cutter_.cut(own)) executor.run(piece);
+            }
         }
     }
 
-private:
     const SplitGraph graph_;
+    const Residences& residences_;
     std::vector<std::unique_ptr<Executor>> executors_; // by site
+    Cutter cutter_;
+    bool turns_recur_ = false;
 };
 
 // Which sites have each weight. One that has it only as a table, say, cannot multiply by it.
@@ -101,8 +117,20 @@ public:
         auto& pages = static_cast<SplitPages&>(store);
         const std::vector<Site> sites = sites_of(graph, pages.layout());
         if (!pages.layout()) pages.settle(SplitLayout(graph, sites, n_sites()), residences_);
-        return std::make_unique<SplitExecutor>(split_graph(graph, sites, *pages.layout(), max_tokens), residences_,
-                                               pages, max_tokens);
+        SplitGraph split = split_graph(graph, sites, *pages.layout(), std::max(max_tokens, longest_segment()));
+        return std::make_unique<SplitExecutor>(graph, std::move(split), residences_, pages, max_tokens);
+    }
+
+    int longest_segment() const override {
+        int longest = 0;
+        for (const auto& residence : residences_) longest = std::max(longest, residence->longest_segment());
+        return longest;
+    }
+
+    std::string remark() const override {
+        std::string all;
+        for (const auto& residence : residences_) all += residence->remark();
+        return all;
     }
 
     // The last site's, since one figure cannot serve for all.

@@ -25,6 +25,7 @@ double gated(Activation activation, double linear, double gate) {
 
 void multiply(const op::MatMul& op, const op::MatMul::Product& product, const Pass& pass, int t, int choice) {
     const int expert = op.expert(pass.rows(op.experts)[t], choice);
+    if (expert < 0) return;
     const float* in = pass.rows(op.in)[t] + (op.shares_input() ? 0 : choice * op.columns());
     const auto results_of = [&](const Linear& factor) {
         std::vector<double> results = factor ? apply(factor, expert, in) : std::vector<double>{};

@@ -21,7 +21,8 @@ namespace op {
 // residual + scale * activation(linear(in)). The residual may be absent.
 //
 // If the weights are banks, a row of `out` holds one result for each expert that the token chose, or with no
-// `experts` for each matrix in turn. A row of `in` holds either one vector for them all or one for each.
+// `experts` for each matrix in turn. A row of `in` holds either one vector for them all or one for each. A
+// negative choice is skipped, and its result is left unwritten.
 struct MatMul {
     struct Product {
         Linear linear;

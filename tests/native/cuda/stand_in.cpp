@@ -53,6 +53,7 @@ struct Launch {
     CUfunction function;
     std::vector<char> arguments;
     bool early;
+    std::optional<gpu::CopyArguments> upload = {}; // instead of a kernel
 };
 
 struct Graph {
@@ -236,6 +237,7 @@ void copy_cells(const gpu::CopyArguments& arguments, const std::string& name) {
 }
 
 void run(const Launch& launch) {
+    if (launch.upload) return copy_cells(*launch.upload, "an upload");
     const std::string& name = live(state.functions, launch.function).name;
     for (size_t at = 0; at + 8 <= launch.arguments.size(); at += 8) {
         const auto word = read_at<CUdeviceptr>(&launch.arguments[at]);
@@ -520,6 +522,22 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
         auto& launches = stream.capture ? stream.capture->launches : stream.pending;
         launches.push_back({handle, {arguments, arguments + function.argument_bytes}, early});
         counts.launches += !stream.capture;
+    });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream handle) {
+    return call([&] {
+        Stream& stream = live(state.streams, handle);
+        insist(!stream.capture && bytes % 16 == 0, "the stand-in uploads whole cells, outside graphs");
+        const auto* const start = static_cast<const std::byte*>(from);
+        const auto found = std::ranges::find_if(state.blocks, [&](const auto& entry) {
+            const Block& block = entry.second;
+            return block.pinned && start >= block.bytes && start < block.bytes + block.size;
+        });
+        insist(found != state.blocks.end(), "an upload from memory that is not pinned would not run by itself");
+        const CUdeviceptr mapped = found->first + (start - found->second.bytes);
+        stream.pending.push_back(
+            {{}, {}, false, llama::gpu::CopyArguments{mapped, to, static_cast<uint32_t>(bytes / 16), 0}});
     });
 }
 

@@ -189,6 +189,11 @@ struct MixArguments {
     float scale;
 };
 
+// Copies the results of the choices whose slots are negative.
+struct MissArguments {
+    Rows slots, input, output;
+};
+
 // ---- Attention
 
 static const uint max_key_size = 640, max_value_size = 512;

@@ -108,3 +108,9 @@ KERNEL(mix_experts, MixArguments) {
     }
     row_of(args.output, group.y)[column] = residual + args.scale * sum;
 }
+
+KERNEL(fill_misses, MissArguments) {
+    const uint column = group.x * 128 + thread, width = args.output.width;
+    if (column >= width || row_of(args.slots, group.y)[column / (width / args.slots.width)] >= 0.0f) return;
+    row_of(args.output, group.y)[column] = row_of(args.input, group.y)[column];
+}

@@ -92,12 +92,14 @@ void write(const op::Emit& op, Scripter& s) {
 }
 
 void write(const op::Send& op, Scripter& s) {
-    s.fetch_rows(s.rows(op.in),
-                 [&op](const MicroBatch&, std::span<const float> all) { std::ranges::copy(all, op.rows); });
+    s.fetch_rows(s.rows(op.in), [&op](const MicroBatch& batch, std::span<const float> all) {
+        std::ranges::copy(all, op.rows + batch.first_row * op.in.width);
+    });
 }
 
 void write(const op::Receive& op, Scripter& s) {
-    s.copy_rows(s.send_rows(op.out.width, [&op](const MicroBatch&) { return op.rows; }), s.rows(op.out));
+    const auto source = [&op](const MicroBatch& batch) { return op.rows + batch.first_row * op.out.width; };
+    s.copy_rows(s.send_rows(op.out.width, source), s.rows(op.out));
 }
 
 } // namespace llama::gpu

@@ -1,0 +1,38 @@
+#include "backends/gpu/hosted/stream.h"
+
+#include "backends/gpu/packing.h"
+#include "base/arithmetic.h"
+#include "base/machine.h"
+
+namespace llama::gpu {
+
+WeightStream::WeightStream(Heap& heap, const PackedMatrices& packed, std::span<const HostedBlock> blocks,
+                           int longest_segment)
+    : carried_(heap.allocate(carried_bytes(blocks) * longest_segment, Place::device, "a long prompt's activations")),
+      link_(heap, packed, std::min(usable_cores(), 16)) {
+    for (Allocation& slot : slots_) slot = heap.allocate(largest_block(blocks), Place::device, "streamed weights");
+}
+
+size_t WeightStream::measure(std::span<const HostedBlock> blocks, int longest_segment) {
+    return 2 * largest_block(blocks) + carried_bytes(blocks) * longest_segment;
+}
+
+std::vector<Shipment> WeightStream::shipments_of(const HostedBlock& block, size_t index) const {
+    std::vector<Shipment> shipments;
+    Address next = slots_[index % slots_.size()].address();
+    for (const Linear& linear : block.linears) {
+        shipments.push_back({linear.weight, 0, count_strips(*linear.weight), next});
+        next += round_up(packed_bytes(*linear.weight), alignment);
+    }
+    return shipments;
+}
+
+void WeightStream::lend(const HostedBlock& block, size_t index, Weights& borrower) const {
+    for (const Shipment& shipment : shipments_of(block, index)) borrower.lend_matrix(shipment.matrix, shipment.to);
+}
+
+std::future<void> WeightStream::upload(const HostedBlock& block, size_t index) {
+    return courier_.post([this, shipments = shipments_of(block, index)] { link_.upload(shipments); });
+}
+
+} // namespace llama::gpu
