@@ -65,7 +65,8 @@ def _result_cells(row: Row) -> dict[str, str]:
         "decode t/s": _mean(row.decode),
         "decode ratio": _ratio(row.decode),
         "hits": "" if row.hit_rate is None else f"{row.hit_rate:.1%}",
-        "MB moved": _number(row.bytes_moved and row.bytes_moved / 1e6),
+        "promoted MB": _number(row.promoted_bytes / 1e6 if row.promoted_bytes else None),
+        "streamed MB": _number(row.streamed_bytes / 1e6 if row.streamed_bytes else None),
     }
 
 

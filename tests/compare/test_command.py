@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import psutil
@@ -77,6 +78,7 @@ def test_the_engine_and_a_server_read_the_same_prompts_and_none_is_cached(compar
     samples = [sample for row in report["rows"] for sample in row["samples"]]
     assert len({(sample["prompt_tokens"], sample["completion_tokens"]) for sample in samples}) == 1
     assert all(sample["cached_tokens"] < 12 for sample in samples)
+    assert all(sample["traffic"] == asdict(llama.WeightTraffic()) for sample in samples)
     assert report["configs"]["there"]["build"] == report["build"]
 
 
@@ -94,7 +96,7 @@ def test_images_go_to_a_server_as_parts_of_the_message(compared, mock, tmp_path,
     assert len({part["text"] for part in texts if part["text"].endswith("\nWhat?")}) == 4
     url = f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"
     assert images == ({"type": "image_url", "image_url": {"url": url}},) * 4
-    assert report["probes"] == []
+    assert (report["probes"], report["rows"][0]["promoted_bytes"]) == ([], None)
     assert "sesame" not in str(report)
 
 

@@ -8,8 +8,9 @@ import pytest
 from llama.tools.compare.driver import order_of
 from llama.tools.compare.ratios import Ratio, critical_t
 from llama.tools.compare.report import rows_of
-from llama.tools.compare.subject import CacheCounts, Sample
+from llama.tools.compare.subject import Sample
 from llama.tools.load import Reply
+from llama.traffic import WeightTraffic
 
 
 @pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (5, 2.571), (30, 2.042), (999, 1.962)])
@@ -34,8 +35,8 @@ def test_no_configuration_goes_earlier_than_another(names):
     assert Counter(order[0] for order in orders) == dict.fromkeys(names, 2)
 
 
-def sample(arrivals, cache=None):
-    return Sample.of(Reply(10, arrivals, prompt_tokens=104, cached_tokens=4, completion_tokens=7), cache)
+def sample(arrivals, traffic=None):
+    return Sample.of(Reply(10, arrivals, prompt_tokens=104, cached_tokens=4, completion_tokens=7), traffic)
 
 
 def test_rates_leave_out_cached_tokens_and_the_first_of_the_reply():
@@ -43,13 +44,13 @@ def test_rates_leave_out_cached_tokens_and_the_first_of_the_reply():
         "test",
         {
             "base": [sample([12, 15]), sample([18, 30])],
-            "other": [sample([11, 12], CacheCounts(9, 1, 100)), sample([14, 18], CacheCounts(3, 27, 300))],
+            "other": [sample([11, 12], WeightTraffic(9, 1, 100, 0)), sample([14, 18], WeightTraffic(3, 27, 300, 50))],
         },
     )
     assert (base.prefill.mean, base.decode.mean, base.first_token_seconds.mean) == pytest.approx((25, 1, 4))
-    assert (base.decode.ratio, base.hit_rate, base.bytes_moved) == (None, None, None)
+    assert (base.decode.ratio, base.hit_rate, base.promoted_bytes) == (None, None, None)
     assert (other.prefill.ratio.value, other.decode.ratio.low, other.decode.ratio.high) == pytest.approx((2, 3, 3))
-    assert (other.hit_rate, other.bytes_moved) == (0.3, 200)
+    assert (other.hit_rate, other.promoted_bytes, other.streamed_bytes) == (0.3, 200, 25)
 
 
 def test_a_reply_in_one_piece_has_no_rate_of_decoding():

@@ -16,19 +16,22 @@ from llama.errors import LlamaError
 from llama.hardware import Device, devices
 from llama.model import Model
 from llama.tools.compare.local import loaded
-from llama.tools.compare.plan import Config, EngineConfig, Plan, ServerConfig, Test, random_words
+from llama.tools.compare.plan import Config, EngineConfig, Plan, ServerConfig, Test
 from llama.tools.compare.remote import connected
 from llama.tools.compare.report import Comparison, DeviceProbe, rows_of
 from llama.tools.compare.subject import Sample, Subject
 from llama.tools.load import RequestError
 from llama.tools.profile import probe_device
 
+WARM_UP_CHARACTERS = 200
+
 Tell = Callable[[str], None]
 
 
 def compare(plan: Plan, tell: Tell = lambda _: None) -> Comparison:
     """`tell` is given a line for each turn, and any doubts."""
-    warm_up = Test("warm-up", random_words(32), 8)
+    # It also fills an expert cache, so its text is of the tests' kind.
+    warm_up = Test("warm-up", plan.tests[0].prompt[:WARM_UP_CHARACTERS], 4)
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     about: dict[str, dict[str, Any]] = {config.name: {} for config in plan.configs}
     for round_ in range(plan.rounds):
@@ -78,10 +81,10 @@ def _earlier_on_its_server(config: Config, configs: list[Config]) -> int:
 
 def _sample(subject: Subject, test: Test, marks: random.Random) -> Sample:
     """A number goes before the prompt, so that no cache holds the rest."""
-    before = subject.cache_counts()
+    before = subject.traffic()
     reply = subject.ask(replace(test, prompt=f"{marks.randrange(10**6):06}\n{test.prompt}"))
-    after = subject.cache_counts()
-    return Sample.of(reply, after.since(before) if before and after else None)
+    after = subject.traffic()
+    return Sample.of(reply, None if before is None or after is None else after - before)
 
 
 @contextmanager

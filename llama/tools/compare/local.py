@@ -11,8 +11,8 @@ from llama.model import Model
 from llama.sampler import Sampler
 from llama.speculation import Speculation
 from llama.tools.compare.plan import EngineConfig, Test, keywords_of
-from llama.tools.compare.subject import CacheCounts
 from llama.tools.load import Reply
+from llama.traffic import WeightTraffic
 
 
 class Local:
@@ -36,8 +36,8 @@ class Local:
                 reply.completion_tokens = usage.completion_tokens
         return reply
 
-    def cache_counts(self) -> CacheCounts | None:
-        return None
+    def traffic(self) -> WeightTraffic:
+        return self._context.traffic
 
 
 @contextmanager

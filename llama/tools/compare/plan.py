@@ -113,10 +113,6 @@ def _plan(file: Table, model: str | None) -> Plan:
     )
 
 
-def random_words(count: int) -> str:
-    return Workload(prompt_words=count).question()["content"]
-
-
 def _test(name: str, table: Table) -> Test:
     sources = "prompt", "prompt_file", "words"
     table.allow([*sources, "max_tokens", "images"])
@@ -125,7 +121,7 @@ def _test(name: str, table: Table) -> Test:
     if (file := table.get("prompt_file", str)) is not None:
         prompt = read_text(table.path(file), MAX_INPUT_BYTES)
     elif (prompt := table.get("prompt", str)) is None:
-        prompt = random_words(table.count("words", 512, 1, MAX_WORDS))
+        prompt = Workload(prompt_words=table.count("words", 512, 1, MAX_WORDS)).question()["content"]
     if len(images := table.strings("images")) > MAX_ENTRIES:
         raise ValueError(f"tests.{name} has {len(images)} images, and the limit is {MAX_ENTRIES}")
     return Test(name, prompt, table.count("max_tokens", 128, 1), [_data_url(table.path(each)) for each in images])

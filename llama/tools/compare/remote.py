@@ -2,17 +2,19 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import fields
 from typing import IO, Any
 
 from llama.tools.compare.plan import ServerConfig, Test
-from llama.tools.compare.subject import CacheCounts
 from llama.tools.load import Reply, RequestError
+from llama.traffic import WeightTraffic
 
 STOPPING_SECONDS = 30
 
@@ -31,7 +33,11 @@ class Remote:
         options = {"max_tokens": test.max_tokens} | self._options
         return self._endpoint.chat([{"role": "user", "content": content}], options)
 
-    def cache_counts(self) -> CacheCounts | None:
+    def traffic(self) -> WeightTraffic | None:
+        """From the metrics of `llama serve`."""
+        with suppress(RequestError, KeyError, ValueError, OverflowError):
+            totals = dict(re.findall(r"^llama_(\w+)_total (\S+)$", self._endpoint.page("/metrics"), re.MULTILINE))
+            return WeightTraffic(**{each.name: int(float(totals[each.name])) for each in fields(WeightTraffic)})
         return None
 
 

@@ -37,16 +37,17 @@ class Row:
     first_token_seconds: Figure | None
     hit_rate: float | None
     """Of the expert cache, over all rounds."""
-    bytes_moved: float | None
-    """Of experts to GPUs, for each request."""
+    promoted_bytes: float | None
+    streamed_bytes: float | None
+    """Both for each request: uploaded into that cache, and for the prompt."""
     samples: list[Sample]
 
 
 def rows_of(test: str, by_config: Mapping[str, list[Sample]]) -> Iterator[Row]:
     base = next(iter(by_config.values()))
     for config, samples in by_config.items():
-        counts = [sample.cache for sample in samples if sample.cache]
-        hits, misses = sum(each.hits for each in counts), sum(each.misses for each in counts)
+        counts = [sample.traffic for sample in samples if sample.traffic is not None]
+        hits, misses = sum(each.expert_hits for each in counts), sum(each.expert_misses for each in counts)
         yield Row(
             test=test,
             config=config,
@@ -54,7 +55,8 @@ def rows_of(test: str, by_config: Mapping[str, list[Sample]]) -> Iterator[Row]:
             decode=Figure.of("decode", samples, base),
             first_token_seconds=Figure.of("first_token_seconds", samples, base),
             hit_rate=hits / (hits + misses) if hits + misses else None,
-            bytes_moved=statistics.fmean(each.bytes_moved for each in counts) if counts else None,
+            promoted_bytes=statistics.fmean(each.promoted_bytes for each in counts) if counts else None,
+            streamed_bytes=statistics.fmean(each.streamed_bytes for each in counts) if counts else None,
             samples=samples,
         )
 

@@ -5,20 +5,7 @@ from typing import Any, Protocol, Self
 
 from llama.tools.compare.plan import Test
 from llama.tools.load import Reply
-
-
-@dataclass(frozen=True)
-class CacheCounts:
-    """Of the experts that tokens chose, those that a GPU held and did not hold; and the bytes of experts sent to it."""
-
-    hits: int
-    misses: int
-    bytes_moved: int
-
-    def since(self, earlier: "CacheCounts") -> "CacheCounts":
-        return CacheCounts(
-            self.hits - earlier.hits, self.misses - earlier.misses, self.bytes_moved - earlier.bytes_moved
-        )
+from llama.traffic import WeightTraffic
 
 
 class Subject(Protocol):
@@ -27,8 +14,8 @@ class Subject(Protocol):
 
     def ask(self, test: Test) -> Reply: ...
 
-    def cache_counts(self) -> CacheCounts | None:
-        """So far. None if they are not known."""
+    def traffic(self) -> WeightTraffic | None:
+        """So far. None if it is not known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +30,10 @@ class Sample:
     """The prompt's tokens that were computed, over the time to the first of the reply."""
     decode: float | None
     """The reply's later tokens, over the time from the first to the last."""
-    cache: CacheCounts | None
+    traffic: WeightTraffic | None
 
     @classmethod
-    def of(cls, reply: Reply, cache: CacheCounts | None) -> Self:
+    def of(cls, reply: Reply, traffic: WeightTraffic | None) -> Self:
         waiting = reply.arrivals[0] - reply.sent if reply.arrivals else 0
         writing = reply.arrivals[-1] - reply.arrivals[0] if reply.arrivals else 0
         return cls(
@@ -56,7 +43,7 @@ class Sample:
             first_token_seconds=waiting or None,
             prefill=_rate(reply.prompt_tokens - reply.cached_tokens, waiting),
             decode=_rate(reply.completion_tokens - 1, writing),
-            cache=cache,
+            traffic=traffic,
         )
 
 
