@@ -31,7 +31,7 @@ def placement_settings(
 ) -> dict[str, Any]:
     return {
         "device": device_name(device),
-        "n_gpu_layers": -1 if n_gpu_layers == "auto" else integer("n_gpu_layers", n_gpu_layers, -1),
+        "n_gpu_layers": _most_layers(n_gpu_layers),
         "split_mode": choice("split_mode", split_mode, _SPLIT_MODES),
         "main_gpu": integer("main_gpu", main_gpu, 0),
         "tensor_split": [] if tensor_split is None else shares(tensor_split),
@@ -64,7 +64,12 @@ def shortest_streamed(stream_from: object) -> int:
 
 
 def budget_in_bytes(budget: object) -> int:
-    size = integer("vram_budget", parse_size(budget) if isinstance(budget, str) else budget, 0, 2**63 - 1)
+    if isinstance(budget, str):
+        try:
+            budget = parse_size(budget)
+        except ValueError:
+            raise ValueError(f"vram_budget must be bytes, or a size such as 6G or 5.5GiB, not {budget!r}") from None
+    size = integer("vram_budget", budget, 0, 2**63 - 1)
     if size == 0:
         raise ValueError("vram_budget must be above 0: to use no GPU, ask for the device 'cpu'")
     return size
@@ -78,6 +83,12 @@ def device_name(device: object) -> bytes | None:
     if "\0" in device:
         raise ValueError("the device's name holds a NUL character")
     return device.encode()
+
+
+def _most_layers(n_gpu_layers: object) -> int:
+    if isinstance(n_gpu_layers, str) and n_gpu_layers in {"auto", "all"}:
+        return -1
+    return integer("n_gpu_layers", n_gpu_layers, -1)
 
 
 def _context_fields(room_for: object) -> dict[str, float]:

@@ -13,6 +13,7 @@ from llama._arguments import flag, integer
 from llama._native.embedding import EmbeddingHandle
 from llama._native.model import ModelHandle
 from llama.embedding_inputs import Inputs
+from llama.errors import BackendError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -101,8 +102,16 @@ class Embedder:
         import numpy as np
 
         results = np.empty((len(inputs), context.width), np.float32)
-        for indices in batches([len(ids) for ids in inputs], settings.n_ubatch, self._most_texts):
-            context.run(inputs, indices, results)
+        n_at_once = self._most_texts
+        for indices in batches([len(ids) for ids in inputs], settings.n_ubatch, n_at_once):
+            while part := indices[:n_at_once]:
+                try:
+                    context.run(inputs, part, results)
+                    del indices[:n_at_once]
+                except BackendError:  # A GPU may have kept room for the tokens, but not for a page a text.
+                    if len(part) == 1:
+                        raise
+                    n_at_once = len(part) // 2
         return results
 
 

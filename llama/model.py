@@ -27,7 +27,7 @@ class Model(Owner[ModelHandle]):
 
     Args:
         source: A GGUF file, a checkpoint folder, "org/repo" or "org/repo:QUANT". Checkpoints are converted once.
-        n_gpu_layers: The most layers to put on GPUs, if there are any. "auto" or -1: as many as fit.
+        n_gpu_layers: The most layers to put on GPUs, if there are any. "auto", "all" or -1: as many as fit.
         device: "cpu", "reference" for the scalar oracle, or GPUs such as "vulkan" or "cuda:0,cuda:1". An absent one is
             an error. None: as the environment's LLAMA_DEVICE says, or else the fastest.
         room_for: The context that the GPUs keep room for: its n_ctx, or a dict of `Context`'s n_ctx, n_ubatch,
@@ -55,7 +55,7 @@ class Model(Owner[ModelHandle]):
         self,
         source: str | os.PathLike[str],
         *,
-        n_gpu_layers: int | Literal["auto"] = "auto",
+        n_gpu_layers: int | Literal["auto", "all"] = "auto",
         device: str | None = None,
         room_for: int | Mapping[str, Any] | None = None,
         vram_budget: int | str | None = None,

@@ -65,8 +65,10 @@ def embed(
         raise ValueError("there is no text")
     texts = text.removesuffix(separator).split(separator)
 
-    sizes = {"n_ctx": n_ctx or None, "n_threads": n_threads, "n_ubatch": min(n_ubatch, n_batch or n_ubatch)}
-    model = load_model(source, loading, **sizes)
+    n_ubatch = min(n_ubatch, n_batch or n_ubatch)
+    sizes = {"n_ctx": n_ctx or None, "n_threads": n_threads, "n_ubatch": n_ubatch}
+    # Short texts are read together, a micro-batch at a time.
+    model = load_model(source, loading, n_ctx=max(n_ctx, n_ubatch) if n_ctx else None, n_ubatch=n_ubatch)
     if query is None:
         results = model.embed(texts, normalize=norm == EUCLIDEAN_NORM, pooling=pooling, truncate=truncate, **sizes)
     else:

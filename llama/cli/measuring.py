@@ -37,7 +37,8 @@ def chunk_progress() -> Iterator[Callable[[int, int], None]]:
         yield _progress_lines()
         return
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "chunks", progress.TimeRemainingColumn())
-    bar = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    # A note on stderr, such as where a model went, goes above the bar.
+    bar = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=True)
     task = bar.add_task("")
 
     def show(done: int, total: int) -> None:

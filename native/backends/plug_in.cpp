@@ -46,6 +46,7 @@ gpu::Driver& load_driver(std::string_view api) {
     auto* const find_driver = reinterpret_cast<gpu::FindDriver*>(dlsym(module, gpu::find_driver_symbol));
     gpu::Driver* const driver = find_driver ? find_driver(LLAMA_VERSION) : nullptr;
     if (!driver) fail(Status::backend, "'", path, "' is not a plug-in of version ", LLAMA_VERSION);
+    if (driver->name() != api) fail(Status::backend, "'", path, "' is the plug-in for ", driver->name());
     return *driver;
 }
 

@@ -82,6 +82,14 @@ std::vector<const Gpu*> gpus_named(std::string_view names) {
     return gpus;
 }
 
+Devices devices_named(std::string_view names, bool wants_gpus) {
+    if (const Backend* const host = host_named(names)) return {host};
+    Devices devices{&cpu::backend(), {}, !names.empty()};
+    if (devices.are_named || wants_gpus) devices.gpus = devices.are_named ? gpus_named(names) : best_gpus(all_gpus());
+    if (!wants_gpus) devices.gpus.clear();
+    return devices;
+}
+
 } // namespace
 
 const Backend& find_backend(std::string_view name) {
@@ -115,12 +123,13 @@ std::vector<const Gpu*> best_gpus(std::vector<const Gpu*> gpus) {
 }
 
 Devices find_devices(std::string_view names, bool wants_gpus) {
-    if (const char* const preset = std::getenv("LLAMA_DEVICE"); names.empty() && preset) names = preset;
-    if (const Backend* const host = host_named(names)) return {host};
-    Devices devices{&cpu::backend(), {}, !names.empty()};
-    if (devices.are_named || wants_gpus) devices.gpus = devices.are_named ? gpus_named(names) : best_gpus(all_gpus());
-    if (!wants_gpus) devices.gpus.clear();
-    return devices;
+    const char* const preset = std::getenv("LLAMA_DEVICE");
+    if (!names.empty() || !preset || !*preset) return devices_named(names, wants_gpus);
+    try {
+        return devices_named(preset, wants_gpus);
+    } catch (const Error& error) { // Whoever reads this gave no name.
+        fail(error.status(), "LLAMA_DEVICE is set, but ", error.what());
+    }
 }
 
 } // namespace llama

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import llama
+from gpu.test_placement import least_budget
 from llama.hardware import backend_remarks
+from support.tiny_models import write_tiny_model
 
 APIS = "cuda", "metal", "vulkan"
 LAYER_SETTINGS = Path(__file__).parents[1] / "native" / "devices" / "vk_layer_settings.txt"
@@ -60,12 +62,29 @@ def test_a_broken_plug_in_is_harmless_until_it_is_named(tiny_path, tmp_path):
     assert "there is no device 'vulkan': its plug-in does not load" in named.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_plug_in_under_anothers_name_is_refused(gpu, tmp_path):
+    api = gpu.partition(":")[0]
+    module = next(word for word in Path("/proc/self/maps").read_text().split() if word.endswith(f"engine-{api}.so"))
+    (tmp_path / "libllama-engine-metal.so").symlink_to(module)
+    listing = json.loads(python("-m", "llama", "hardware", "--json", LLAMA_BACKEND_PATH=str(tmp_path)).stdout)
+    assert [device["name"] for device in listing["devices"]].count(gpu) == 1
+    assert listing["remarks"]["metal"].endswith(f"is the plug-in for {api}")
+
+
+def test_a_broken_vulkan_loader_is_named(gpu, tmp_path):
+    if not gpu.startswith("vulkan"):
+        pytest.skip("the GPU is not Vulkan's")
+    (loader := tmp_path / "libvulkan.so.1").write_text("not a library")
+    assert str(loader) in python("-m", "llama", "hardware", LD_LIBRARY_PATH=str(tmp_path)).stdout
+
+
 @pytest.mark.parametrize("name", ["abacus", "cuda:99", "vulkan:-1", "vulkan:", "Vulkan99999999999999999999", ","])
 def test_an_absent_device_is_an_error(name, tiny_path, monkeypatch):
     with pytest.raises(llama.BackendError, match="there is no device"):
         llama.Model(tiny_path, device=name, n_gpu_layers=0)
     monkeypatch.setenv("LLAMA_DEVICE", name)
-    with pytest.raises(llama.BackendError, match="there is no device"):
+    with pytest.raises(llama.BackendError, match="LLAMA_DEVICE is set, but there is no device"):
         llama.Model(tiny_path)
     assert llama.Model(tiny_path, device="none").placement.startswith("2 layers on cpu")
 
@@ -84,6 +103,7 @@ def test_the_names_of_a_gpu(gpu, tiny_path):
     [
         *[("vram_budget", 0), ("vram_budget", 1.5), ("vram_budget", 2**70), ("cpu_moe", -1), ("cpu_moe", "yes")],
         *[("expert_cache", "lru"), ("expert_cache", True), ("stream_from", 0), ("stream_from", "never")],
+        ("vram_budget", "lots"),
         *[("split_mode", "half"), ("main_gpu", -1), ("room_for", 0), ("room_for", {"n_threads": 1})],
         *[
             ("tensor_split", "3,1"),
@@ -106,6 +126,21 @@ def test_the_commands_take_the_flags_and_show_the_line(gpu, converted):
     done = python("-m", "llama", "bench", *model, "-p", 0, "-n", 1, "-r", 1, "-ngl", 1, "-ts", "1/0", "--json")
     assert json.loads(done.stdout)["placement"].startswith("1 layer on cpu")
     assert python("-m", "llama", "embed", *model, "-p", "Hi", "--vram-budget", "much").returncode == 2
+
+
+def test_the_line_is_not_written_onto_a_progress_bar(gpu, tiny_path, tmp_path):
+    (text := tmp_path / "text").write_text("Some words. " * 20)
+    command = "-m", "llama", "perplexity", "-m", tiny_path, "-f", text, "-c", 8, "--chunks", 1, "--device", gpu
+    shown = python(*command, FORCE_COLOR="1", TERM="xterm").stderr
+    assert "\x1b[2Kllama: 2 layers on" in shown  # The code erases the line.
+
+
+def test_embed_keeps_room_for_a_micro_batch_of_short_texts(gpu, tmp_path):
+    path = write_tiny_model(tmp_path / "deep.gguf", n_layer=4)
+    budget = least_budget(path, gpu, {"n_ctx": 512}, n_gpu_layers=1)
+    flags = "--device", gpu, "--vram-budget", budget, "--pooling", "last", "-c", 16, "-t", 1
+    done = python("-m", "llama", "embed", "-m", path, "-p", "Hi", *flags)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def least_budget(path, gpu, room_for=SMALL, **options):
 
 def test_the_line_says_where_the_layers_went(gpu, dense):
     assert llama.Model(dense, device=gpu).placement.startswith(f"4 layers on {gpu}")
+    assert llama.Model(dense, device=gpu, n_gpu_layers="all").n_gpu_layers == 4
     split = llama.Model(dense, device=gpu, n_gpu_layers=3)
     assert split.n_gpu_layers == 3
     assert split.placement.startswith("1 layer on cpu")
@@ -99,8 +100,15 @@ def test_running_out_is_an_error_that_leaves_the_context_as_it_was(gpu, dense, n
         assert error_of(context.decode(some_tokens(20)[-1:]), logits_of(llama.Model(dense))) < 5e-3
 
 
+def test_fewer_texts_are_embedded_at_once_if_their_pages_do_not_fit(gpu, dense):
+    texts, options = list(map(str, range(40))), {"pooling": "last", "n_threads": 1, "n_ctx": 128, "n_ubatch": 128}
+    room = {"n_ctx": 128, "n_ubatch": 128}
+    model = llama.Model(dense, device=gpu, room_for=room, vram_budget=least_budget(dense, gpu, room))
+    assert max(map(error_of, model.embed(texts, **options), llama.Model(dense).embed(texts, **options))) < 5e-3
+
+
 def test_a_named_gpu_that_can_hold_nothing_is_an_error(gpu, dense):
-    with pytest.raises(llama.BackendError, match="not one layer fits"):
+    with pytest.raises(llama.BackendError, match=r"not one layer fits.* has 10000 bytes to give"):
         llama.Model(dense, device=gpu, vram_budget="10K")
 
 

@@ -68,7 +68,9 @@ void check_shortfall(const Plan& plan, std::span<const size_t> room, const Reque
 
     std::string free;
     for (size_t gpu = 0; gpu < room.size(); ++gpu) {
-        free += concat(gpu > 0 ? " and " : "", request.devices.gpus[gpu]->name, " has ", in_mebibytes(room[gpu]));
+        free += concat(gpu > 0 ? " and " : "", request.devices.gpus[gpu]->name, " has ",
+                       room[gpu] < mebibyte ? counted(static_cast<int>(room[gpu]), "byte")
+                                            : concat(room[gpu] / mebibyte, " MiB"));
     }
     const std::string why =
         concat(" beside a context of ", request.wishes.context.n_ctx, " tokens: ", free, " to give");

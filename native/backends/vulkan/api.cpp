@@ -7,7 +7,7 @@ namespace {
 
 Api load_api() {
     void* loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!loader) fail(Status::backend, "the Vulkan loader, libvulkan.so.1, is not installed");
+    if (!loader) fail(Status::backend, "no Vulkan loader was found (", dlerror(), ")");
     const auto address_of = reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(loader, "vkGetInstanceProcAddr"));
 
     Api loaded;
