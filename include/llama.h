@@ -581,7 +581,8 @@ struct llama_perf_context_data {
     uint64_t n_expert_misses;
     uint64_t promoted_bytes; /* Uploaded into that cache. */
     uint64_t streamed_bytes; /* Uploaded for long prompts. */
-    uint64_t reserved[6];
+    uint64_t fetched_bytes;  /* Of missed experts that the GPU read over the link, to relieve the CPU. */
+    uint64_t reserved[5];
 };
 
 LLAMA_API struct llama_perf_context_data llama_perf_context(const struct llama_context *ctx);

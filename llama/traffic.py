@@ -11,11 +11,13 @@ class WeightTraffic:
     expert_hits: int = 0
     """Experts that ran from the GPU's cache. One counts once in a step, and not in a prompt."""
     expert_misses: int = 0
-    """Those that ran on the CPU instead."""
+    """Those that it lacked."""
     promoted_bytes: int = 0
     """Uploaded into the cache."""
     streamed_bytes: int = 0
     """Uploaded for long prompts."""
+    fetched_bytes: int = 0
+    """Of missed experts that the GPU read over the link, while the CPU ran the others."""
 
     @property
     def hit_rate(self) -> float | None:
@@ -26,5 +28,5 @@ class WeightTraffic:
         return WeightTraffic(*map(sub, astuple(self), astuple(earlier)))
 
     def __str__(self) -> str:
-        moved = f"{(self.promoted_bytes + self.streamed_bytes) / 2**20:.0f} MiB uploaded"
+        moved = f"{(self.promoted_bytes + self.streamed_bytes + self.fetched_bytes) / 2**20:.0f} MiB uploaded"
         return moved if self.hit_rate is None else f"{self.hit_rate:.0%} of experts cached, {moved}"

@@ -441,6 +441,7 @@ cdef extern from "llama.h" nogil:
         uint64_t n_expert_misses
         uint64_t promoted_bytes
         uint64_t streamed_bytes
+        uint64_t fetched_bytes
 
     llama_perf_context_data llama_perf_context(const llama_context *ctx)
     void llama_perf_context_print(const llama_context *ctx)

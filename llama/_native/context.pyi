@@ -17,7 +17,7 @@ class ContextHandle:
     n_ctx: int
     n_ubatch: int
     n_segment: int
-    traffic: tuple[int, int, int, int]
+    traffic: tuple[int, int, int, int, int]
     n_seq_max: int
     n_threads: int
     longest: int

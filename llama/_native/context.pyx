@@ -133,7 +133,7 @@ cdef class ContextHandle:
     @property
     def traffic(self):
         cdef capi.llama_perf_context_data perf = capi.llama_perf_context(self.context)
-        return perf.n_expert_hits, perf.n_expert_misses, perf.promoted_bytes, perf.streamed_bytes
+        return perf.n_expert_hits, perf.n_expert_misses, perf.promoted_bytes, perf.streamed_bytes, perf.fetched_bytes
 
     @property
     def longest(self):

@@ -22,9 +22,10 @@ _WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _GAPS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 _TRAFFIC = {
     "expert_hits": "Experts that ran from a GPU's cache.",
-    "expert_misses": "Experts that it lacked, which ran on the CPU.",
+    "expert_misses": "Experts that it lacked.",
     "promoted_bytes": "Weights uploaded into that cache.",
     "streamed_bytes": "Weights uploaded for long prompts.",
+    "fetched_bytes": "Missed experts that the GPU read over the link.",
 }
 
 

@@ -97,9 +97,9 @@ void report_work(const char* name, const Context::Work& work) {
 void report_traffic(const WeightTraffic& traffic) {
     if (const uint64_t n_uses = traffic.expert_hits + traffic.expert_misses; n_uses > 0)
         report(concat("expert cache: ", traffic.expert_hits, " hits in ", n_uses, " uses"));
-    if (traffic.promoted_bytes + traffic.streamed_bytes > 0)
+    if (traffic.promoted_bytes + traffic.streamed_bytes + traffic.fetched_bytes > 0)
         report(concat("uploads: ", traffic.promoted_bytes >> 20, " MiB promoted, ", traffic.streamed_bytes >> 20,
-                      " MiB streamed"));
+                      " MiB streamed, ", traffic.fetched_bytes >> 20, " MiB fetched"));
 }
 
 } // namespace
@@ -247,6 +247,7 @@ llama_perf_context_data llama_perf_context(const llama_context* ctx) {
         data.n_expert_misses = counters.traffic.expert_misses;
         data.promoted_bytes = counters.traffic.promoted_bytes;
         data.streamed_bytes = counters.traffic.streamed_bytes;
+        data.fetched_bytes = counters.traffic.fetched_bytes;
     });
     return data;
 }

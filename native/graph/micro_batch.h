@@ -48,6 +48,7 @@ struct WeightTraffic {
     uint64_t expert_hits = 0, expert_misses = 0; // an expert counts once in a step, and not in a prompt
     uint64_t promoted_bytes = 0;                 // into the cache of experts
     uint64_t streamed_bytes = 0;                 // for long prompts
+    uint64_t fetched_bytes = 0;                  // of missed experts that kernels read from the host
 };
 
 // The tokens of one replay of a graph: any number of runs, of any lengths.

@@ -220,9 +220,10 @@ void print_profile(Feeder& feeder, const Test& test) {
 void print_traffic(const llama_perf_context_data& perf, int n_runs) {
     if (const double n_uses = perf.n_expert_hits + perf.n_expert_misses; n_uses > 0)
         std::printf("    %.1f%% of experts hit the cache\n", 100 * perf.n_expert_hits / n_uses);
-    if (perf.promoted_bytes + perf.streamed_bytes > 0)
-        std::printf("    %.1f MB promoted and %.1f MB streamed in a run\n", 1e-6 * perf.promoted_bytes / n_runs,
-                    1e-6 * perf.streamed_bytes / n_runs);
+    if (perf.promoted_bytes + perf.streamed_bytes + perf.fetched_bytes > 0)
+        std::printf("    %.1f MB promoted, %.1f MB streamed and %.1f MB fetched in a run\n",
+                    1e-6 * perf.promoted_bytes / n_runs, 1e-6 * perf.streamed_bytes / n_runs,
+                    1e-6 * perf.fetched_bytes / n_runs);
 }
 
 void measure(llama_model* model, const Options& options, const Test& test) {

@@ -1,6 +1,8 @@
 """Models that are larger than the GPU: the expert cache, and weights that are streamed for long prompts."""
 
 import re
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import llama
 from adapters.test_adapters import write_gguf_adapter
 from families.tasks import assert_same_bits, some_tokens
+from llama.server.metrics import Metrics
 from llama.tools.imatrix import collect_statistics
 from llama.tools.routes import Cache, Recorder, replay
 from memory.kinds import error_of
@@ -93,6 +96,7 @@ def test_logits_are_the_cpus(options, quarter, sparse):
     assert_close(logits, run(llama.Model(sparse))[0])
     assert (traffic.expert_hits > 0 and traffic.expert_misses > 0) == (options.get("expert_cache") != "off")
     assert (traffic.streamed_bytes > 0) == ("stream_from" not in options)
+    assert (traffic.fetched_bytes > 0) == (options.keys() <= {"stream_from"})
 
 
 def test_the_budget_holds_a_full_context(quarter):
@@ -133,6 +137,22 @@ def test_generation_reads_whole_segments(quarter):
     with llama.Engine(quarter(), n_threads=1, n_parallel=1, n_cached=0, **SIZES) as engine:
         engine.generate(TOKENS[:100], max_tokens=2)
         assert engine.counters.traffic.streamed_bytes == one_upload
+
+
+def test_the_server_and_the_commands_report_the_traffic(quarter, sparse, gpu):
+    with llama.Engine(quarter(), n_threads=1, n_parallel=1, n_cached=0, **SIZES) as engine:
+        metrics = Metrics()
+        metrics.watch(lambda: engine)
+        engine.generate(TOKENS[:3], max_tokens=4)
+        misses = engine.counters.traffic.expert_misses
+        assert metrics.registry.get_sample_value("llama_expert_misses_total") == misses > 0
+
+    placing = ["--device", gpu, "--vram-budget", quarter.keywords["vram_budget"], "--expert-cache", "frozen"]
+    sizes = ["-c", 192, "-ub", 16, "-n", 4, "--temp", 0, "--stream-from", 16]
+    command = [sys.executable, "-m", "llama", "cli", "-m", sparse, "--raw", "-p", "Hi", *placing, *sizes]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", check=True)
+    assert "a frozen cache of" in done.stderr
+    assert "% of experts cached" in done.stderr
 
 
 def test_sequences_share_segments_and_steps(quarter, sparse):

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <future>
 
+#include "backends/gpu/hosted/fetch_share.h"
 #include "backends/gpu/launch.h"
 #include "backends/placement/split_residence.h"
 #include "sample.h"
@@ -139,6 +140,20 @@ TEST(hosting_changes_no_result) {
                 CHECK((session.traffic.promoted_bytes > 0) == (kind == Sample::Kind::experts));
             }
         }
+    }
+}
+
+TEST(the_share_of_fetches_settles_where_both_sides_end_together) {
+    for (const auto& [link_seconds, best] : {std::pair{1e-4, 8}, {3e-4, 4}, {1.0, 0}}) {
+        gpu::FetchShare share;
+        int n_near = 0;
+        for (int layer = 0; layer < 2000; ++layer) {
+            const auto n_fetched = static_cast<int>(share.of(16));
+            const double host = 1e-4 * (16 - n_fetched);
+            share.note(host, std::max(n_fetched * link_seconds - host, 0.0));
+            n_near += layer >= 1000 && n_fetched == best;
+        }
+        CHECK(n_near >= 700, link_seconds, " gave ", n_near);
     }
 }
 

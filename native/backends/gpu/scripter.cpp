@@ -37,7 +37,7 @@ Script Scripter::write(const Detour* detour) && {
         const Op& op = program.graph.ops[index];
         const auto* const matmul = std::get_if<op::MatMul>(&op);
         if (matmul && shape.observed) show_inputs(*matmul);
-        scratch_used_ = 0;
+        release_scratch();
         if (matmul && detour) {
             detour->multiply(*matmul, *this);
         } else {

@@ -65,6 +65,7 @@ public:
 
     // Room that lasts until the next op.
     Address scratch(size_t bytes);
+    void release_scratch() { scratch_used_ = 0; }
     Address send(size_t bytes, Errand fill);
     template <class T>
     Address send(const std::vector<T>& constants) {

@@ -1,5 +1,6 @@
 #include "backends/gpu/hosted/executor.h"
 
+#include <chrono>
 #include <tuple>
 #include <utility>
 
@@ -24,8 +25,11 @@ public:
     std::optional<size_t> after = {};  // the block whose results it takes from the host
     bool fills_misses = false;         // and not all of them
     std::optional<size_t> before = {}; // the block whose inputs it hands over
+    bool fetches = false;
 
-    uint64_t key() const override { return 1 + 2 * after.has_value() + 4 * fills_misses + 8 * before.has_value(); }
+    uint64_t key() const override {
+        return 1 + 2 * after.has_value() + 4 * fills_misses + 8 * before.has_value() + 16 * fetches;
+    }
     const Weights& weights() const override { return owner_.cached_; }
 
     void open(Scripter& s) const override {
@@ -34,7 +38,8 @@ public:
         for (const Value value : block.outputs) {
             const Rows from = owner_.host_.rows(*after, value), to = s.rows(value);
             if (fills_misses) {
-                s.launch_by_row("fill_misses", to.width, MissArguments{send_slots(block.experts, s), from, to});
+                s.launch_by_row("fill_misses", to.width,
+                                MissArguments{send(owner_.slots_, block.experts, s), from, to});
             } else {
                 s.copy_rows(from, to);
             }
@@ -43,9 +48,19 @@ public:
 
     // Adapters have all their experts on the device.
     void multiply(const op::MatMul& op, Scripter& s) const override {
+        if (!owner_.hosted_.matrices.contains(op.products.front().linear.weight)) return write(op, s);
         op::MatMul own = op;
-        if (owner_.hosted_.matrices.contains(op.products.front().linear.weight))
-            own.experts = s.name(send_slots(op.experts, s));
+        own.experts = s.name(send(owner_.slots_, op.experts, s));
+        write(own, s);
+        if (!fetches) return;
+
+        own.experts = s.name(send(owner_.fetched_, op.experts, s));
+        for (auto& [linear, gate, out] : own.products) {
+            for (const Weight** const weight : {&linear.weight, &linear.bias, &gate.weight, &gate.bias}) {
+                if (*weight) *weight = &owner_.aliases_.at(*weight);
+            }
+        }
+        s.release_scratch();
         write(own, s);
     }
 
@@ -56,8 +71,8 @@ public:
     }
 
 private:
-    Rows send_slots(Value experts, Scripter& s) const {
-        return s.send_rows(experts.width, [&slots = owner_.slots_](const MicroBatch&) { return slots.data(); });
+    static Rows send(const std::vector<float>& choices, Value experts, Scripter& s) {
+        return s.send_rows(experts.width, [&choices](const MicroBatch&) { return choices.data(); });
     }
 
     const HostingExecutor& owner_;
@@ -70,7 +85,7 @@ public:
     StreamedLeg(const HostingExecutor& owner, size_t block, bool resumes, bool pauses, size_t offset)
         : owner_(owner), block_(block), resumes_(resumes), pauses_(pauses), offset_(offset) {}
 
-    uint64_t key() const override { return 16 * (offset_ + 1) + 2 * resumes_ + 4 * pauses_; }
+    uint64_t key() const override { return 32 * (offset_ + 1) + 2 * resumes_ + 4 * pauses_; }
     const Weights& weights() const override { return owner_.streamed_; }
 
     void open(Scripter& s) const override {
@@ -115,7 +130,16 @@ HostingExecutor::HostingExecutor(Heap& heap, const Graph& graph, const Weights& 
       cached_(&resident), streamed_(&resident), cutter_(graph, max_tokens) {
     for (size_t i = 0; i < blocks_.size(); ++i) {
         if (is_cached(blocks_[i])) hosted.cache->lend(blocks_[i], cached_);
+        if (is_cached(blocks_[i]) && hosted.fetches) lend_pinned(blocks_[i], resident);
         if (hosted.stream) hosted.stream->lend(blocks_[i], i, streamed_);
+    }
+}
+
+void HostingExecutor::lend_pinned(const HostedBlock& block, const Weights& resident) {
+    const auto alias_of = [this](const Weight* weight) { return &(aliases_[weight] = *weight); };
+    for (const Linear& linear : block.linears) {
+        cached_.lend_matrix(alias_of(linear.weight), hosted_.packed.at(linear.weight).address());
+        if (linear.bias) cached_.lend_floats(alias_of(linear.bias), resident.floats(linear.bias));
     }
 }
 
@@ -174,7 +198,7 @@ void HostingExecutor::share(const MicroBatch& batch, const Range& range, bool is
         const size_t n_rows = over(batch, block.begin, block.end).n_first_rows();
         if (n_rows == 0) return;
 
-        size_t n_hits = 0;
+        size_t n_hits = 0, n_fetched = 0;
         if (is_cached(block)) {
             const std::span experts(host_.floats(i, block.experts), n_rows * block.experts.width);
             slots_.resize(experts.size());
@@ -182,9 +206,12 @@ void HostingExecutor::share(const MicroBatch& batch, const Range& range, bool is
             for (size_t choice = 0; choice < experts.size(); ++choice) {
                 if (slots_[choice] >= 0) experts[choice] = -1;
             }
+            missed_.clear();
+            if (hosted_.fetches && !is_prompt) n_fetched = choose_fetches(experts);
+            traffic.fetched_bytes += n_fetched * (block.bytes() / block.n_experts());
         }
         const bool has_misses = n_hits == 0 || n_hits < slots_.size();
-        if (has_misses) share_block(batch, i, n_hits > 0);
+        if (has_misses) share_block(batch, i, n_hits > 0, n_fetched > 0);
         next = has_misses ? block.end : block.begin;
         leg.after = has_misses ? std::optional(i) : std::nullopt;
         leg.fills_misses = has_misses && is_cached(block);
@@ -193,17 +220,41 @@ void HostingExecutor::share(const MicroBatch& batch, const Range& range, bool is
     run_leg(over(batch, next, range.end), leg);
 }
 
-void HostingExecutor::share_block(const MicroBatch& batch, size_t index, bool has_hits) {
+// Takes them from the host's `experts`, which keeps at least one. Returns how many.
+size_t HostingExecutor::choose_fetches(std::span<float> experts) {
+    for (const float expert : experts) {
+        if (expert >= 0 && std::ranges::count(missed_, expert) == 0) missed_.push_back(expert);
+    }
+    const auto chosen = std::span(missed_).first(fetch_share_.of(missed_.size()));
+    fetched_.assign(experts.size(), -1);
+    for (size_t choice = 0; choice < experts.size(); ++choice) {
+        if (std::ranges::count(chosen, experts[choice]) == 0) continue;
+        fetched_[choice] = std::exchange(experts[choice], -1);
+        slots_[choice] = -2;
+    }
+    return chosen.size();
+}
+
+void HostingExecutor::share_block(const MicroBatch& batch, size_t index, bool has_hits, bool has_fetches) {
+    using Clock = std::chrono::steady_clock;
+    using Seconds = std::chrono::duration<double>;
     const MicroBatch own = over(batch, blocks_[index].begin, blocks_[index].end);
-    const SharedLeg leg(*this);
-    if (has_hits) device_.start(own, &leg);
+    if (!has_hits && !has_fetches) return host_.run(index, own, own.stretch->narrowed);
+
+    SharedLeg leg(*this);
+    leg.fetches = has_fetches;
+    device_.start(own, &leg);
+    const Clock::time_point start = Clock::now();
     try {
         host_.run(index, own, own.stretch->narrowed);
     } catch (...) {
-        if (has_hits) device_.finish(own);
+        device_.finish(own);
         throw;
     }
-    if (has_hits) device_.finish(own);
+    const Clock::time_point end = Clock::now();
+    device_.finish(own);
+    // A lone miss was never the device's to take.
+    if (missed_.size() > 1) fetch_share_.note(Seconds(end - start).count(), Seconds(Clock::now() - end).count());
 }
 
 // Each op must be seen whole, so the host runs all of every block.

@@ -110,6 +110,7 @@ private:
         }
         if (n_slots == 0) return 0;
         hosted_->cache.emplace(*heap_, hosted_->packed, resident_, banks, n_slots, hosting.mode);
+        hosted_->fetches = hosting.mode == CacheMode::background && !hosted_->packed.empty();
         size_t bytes = 0;
         for (const HostedBlock& block : banks) bytes += bytes_of_cache(block, n_slots);
         constexpr const char* modes[] = {"", "repeatable ", "frozen "};

@@ -189,7 +189,7 @@ struct MixArguments {
     float scale;
 };
 
-// Copies the results of the choices whose slots are negative.
+// Copies the results of the choices whose slots are -1.
 struct MissArguments {
     Rows slots, input, output;
 };

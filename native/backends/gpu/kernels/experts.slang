@@ -111,6 +111,6 @@ KERNEL(mix_experts, MixArguments) {
 
 KERNEL(fill_misses, MissArguments) {
     const uint column = group.x * 128 + thread, width = args.output.width;
-    if (column >= width || row_of(args.slots, group.y)[column / (width / args.slots.width)] >= 0.0f) return;
+    if (column >= width || row_of(args.slots, group.y)[column / (width / args.slots.width)] != -1.0f) return;
     row_of(args.output, group.y)[column] = row_of(args.input, group.y)[column];
 }
