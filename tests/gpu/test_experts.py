@@ -84,7 +84,8 @@ def test_the_line_says_what_was_chosen(quarter):
     assert line.endswith("weights streamed from pinned memory for 16 to 192 tokens at once")
     assert "cache" not in quarter(expert_cache="off").placement
     assert "streamed" not in quarter(stream_from="off").placement
-    assert re.search(r"for (64|128|192) to 192", quarter(stream_from="auto").placement)
+    assert re.search(r"(MiB\)|for (64|128) to 192 tokens at once)$", quarter(stream_from="auto").placement)
+    assert "streamed" not in quarter(stream_from="auto", expert_cache="frozen").placement  # It would be from 256.
     assert quarter(cpu_moe=True).placement.endswith("the experts of 4 layers on cpu")
 
 

@@ -66,8 +66,15 @@ public:
 
     void close(Scripter& s) const override {
         if (!before) return;
-        for (const Value value : owner_.blocks_[*before].inputs)
-            s.copy_rows(s.rows(value), owner_.host_.rows(*before, value));
+        for (const Value value : owner_.blocks_[*before].inputs) {
+            const Rows from = s.rows(value), to = owner_.host_.rows(*before, value);
+            // Whole cells cross the link in fewer writes.
+            if (s.n_rows == 1 && from.data % 16 == 0) {
+                s.add(make_copy(from.data, to.data, sizeof(float) * from.width));
+            } else {
+                s.copy_rows(from, to);
+            }
+        }
     }
 
 private:

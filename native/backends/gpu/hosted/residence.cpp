@@ -131,6 +131,7 @@ private:
             const double missed_share = largest.experts ? 1 - 1.0 * n_slots / largest.n_experts() : 1;
             shortest = measure_shortest_segment(*heap_, *host_, stream, graph, largest, missed_share);
         }
+        if (hosting.shortest_segment == 0 && shortest > hosting.longest_segment) return hosted_->stream.reset();
         hosted_->longest_segment = hosting.longest_segment;
         hosted_->shortest_segment = shortest = std::min(shortest, hosting.longest_segment);
         remark_ += concat(", weights streamed from ", hosted_->packed.empty() ? "the file" : "pinned memory", " for ",

@@ -84,6 +84,7 @@ struct NormArguments {
     Rows input, gain, bias, residual, output;
     uint size, centred;
     float epsilon;
+    uint padding;
 };
 
 struct ElementwiseArguments {

@@ -46,7 +46,7 @@ void write(const op::Norm& op, Scripter& s) {
     if (fused_norm(op.out, s) || fused_step(s)) return;
     s.launch("normalize_rows", {static_cast<uint>(op.in.width / op.size), s.n_rows, 1},
              NormArguments{s.rows(op.in), s.rows(op.gain), s.rows(op.bias), s.rows(op.residual), s.rows(op.out),
-                           static_cast<uint>(op.size), op.centred, op.epsilon});
+                           static_cast<uint>(op.size), op.centred, op.epsilon, 0});
 }
 
 void write(const op::Elementwise& op, Scripter& s) {
