@@ -62,7 +62,7 @@ def record(
 ) -> None:
     """Write a trace of the experts that a text's tokens choose."""
     from llama.convert.files import output_file
-    from llama.tools.corpus import read_corpus
+    from llama.tools.corpus import MIN_CHUNK_SIZE, read_corpus
     from llama.tools.routes import record_reading, record_writing, write_trace
     from llama.tools.routes.trace_file import check_can_write
 
@@ -70,6 +70,8 @@ def record(
         n_ctx = n_ctx or _CHUNK_SIZE
         if chat:
             raise UsageError("--chat records a reply, so it needs -n")
+        if n_ctx < MIN_CHUNK_SIZE:
+            raise UsageError(f"-c must give a chunk at least {MIN_CHUNK_SIZE} tokens, not {n_ctx}")
         if (n_prompt or 0) >= n_ctx:
             raise UsageError(f"--prompt-tokens must be less than the {n_ctx} tokens of a chunk, which -c sets")
     elif n_chunks is not None or n_prompt is not None:
@@ -78,6 +80,8 @@ def record(
     measuring.refuse_to_overwrite(output, files, [source])
     check_can_write(output)
     texts = [read_corpus(file) for file in files]
+    if "" in texts:
+        raise ValueError(f"'{files[texts.index('')]}' has no text")
     model = load_model(source, loading, n_ctx=n_ctx, all_logits=n_predict is None)
 
     with measuring.chunk_progress() as progress:

@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 import pytest
 
-from llama.tools.routes import Cache, Machine, analyze, read_trace
+from llama.tools.routes import Cache, Machine, analyze, plots, read_trace
 from routes.test_files import FIXTURE
 from tools.test_commands import complaint, run
 
@@ -40,11 +40,41 @@ def test_the_plot(tmp_path):
     assert "early gate" in (tmp_path / "routes.svg").read_text()
 
 
+def test_a_plot_of_single_points_has_whole_ticks_and_room_above(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    figures = []
+    monkeypatch.setattr(plots, "save_figure", lambda figure, _: figures.append(figure))
+    analysis = analyze(read_trace(FIXTURE), [1], depths=[1], guesses=[0], machine=Machine(card=1, host=1, link=1))
+    plots.plot_analysis(analysis, tmp_path / "routes.png")
+    for axes in figures[0].axes:
+        low, high = axes.get_xlim()
+        assert all(tick == round(tick) for tick in axes.get_xticks() if low <= tick <= high)
+        assert axes.get_ylim()[1] >= 1.04 * max(max(line.get_ydata()) for line in axes.lines)
+
+
+def test_a_text_that_cannot_be_recorded_is_pointed_out(tiny_path, experts_path, text_path, tmp_path):
+    (short := tmp_path / "short").write_text("the cat")
+    (empty := tmp_path / "empty").touch()
+    record = ["routes", "record", "-o", tmp_path / "trace", "-c", 32, "-f", text_path, "-m"]
+    assert "text 2 of 2: the text is too short" in complaint(*record, experts_path, "-f", short)
+    assert f"'{empty}' has no text" in complaint(*record, experts_path, "-f", empty, "-n", 2)
+    assert "dense" in complaint(*record, tiny_path, "-f", short)
+
+
+@pytest.mark.parametrize(("size", "fault"), [(0, "(it is empty (0 bytes))"), (100, "(it is cut short")])
+def test_a_broken_trace_is_not_said_to_be_a_download(tmp_path, size, fault):
+    (path := tmp_path / "trace").write_bytes(FIXTURE.read_bytes()[:size])
+    said = complaint("routes", "analyze", path)
+    assert fault in said
+    assert "download" not in said
+
+
 def test_mistakes_in_recording(tiny_path, experts_path, text_path, tmp_path):
     record = ["routes", "record", "-f", text_path, "-c", 32, "-o", tmp_path / "trace", "-m"]
     assert "dense" in complaint(*record, tiny_path)
     assert "needs -n" in complaint(*record, experts_path, "--chat", status=2)
     assert "less than the 32" in complaint(*record, experts_path, "--prompt-tokens", 32, status=2)
+    assert "-c must give a chunk at least 8" in complaint(*record, experts_path, "-c", 7, status=2)
     assert "also an input" in complaint(*record, experts_path, "-o", text_path)
     assert list(tmp_path.iterdir()) == []
 

@@ -24,8 +24,10 @@ def plot_analysis(analysis: Analysis, path: str | os.PathLike[str]) -> None:
     panels = _popularity, _reuse, _speculation, _hit_rates, _traffic, _speeds if analysis.machine else _predictors
     grid = figure.subplots(2, 3)
     for draw, axes in zip(panels, grid.flat, strict=True):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         draw(analysis, axes)
+        axes.update_datalim([(0, 0)], updatex=False)  # So that the margin above is a share of the whole height.
+        axes.autoscale(axis="y")
         axes.set_ylim(bottom=0)
         axes.grid(alpha=0.25)
     for axes in grid[0]:

@@ -1,7 +1,7 @@
 """Makes traces."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -12,7 +12,7 @@ from llama._native import routes
 from llama.context import Context
 from llama.model import Model
 from llama.sampler import Sampler
-from llama.tools.corpus import Progress, cut_into_chunks
+from llama.tools.corpus import MIN_CHUNK_SIZE, Progress, cut_into_chunks
 from llama.tools.routes.trace import MOST_CHOICES, Trace
 
 _LOGIT_ROWS = 512  # The tokens whose logits are held at once.
@@ -61,10 +61,12 @@ def record_reading(
         n_prompt: How many of them are its prompt. None: a quarter.
         n_chunks: The most chunks to take from each text. None: all.
     """
-    chunks = [chunk.tolist() for text in _listed(texts) for chunk in cut_into_chunks(model, text, n_ctx, n_chunks)]
+    texts, n_ctx = _listed(texts), integer("n_ctx", n_ctx, MIN_CHUNK_SIZE)
+    n_chunks = None if n_chunks is None else integer("n_chunks", n_chunks, 1)
     n_prompt = n_ctx // 4 if n_prompt is None else integer("n_prompt", n_prompt, 0, n_ctx - 1)
     is_prompt = []
     with Context(model, n_ctx, n_threads) as context, Recorder(context, early=early) as recorder:
+        chunks = list(_chunks_of(model, texts, n_ctx, n_chunks))
         _refuse_too_many(context, len(chunks) * n_ctx)
         for done, chunk in enumerate(chunks):
             if progress:
@@ -122,6 +124,16 @@ def _listed(texts: Sequence[str]) -> list[str]:
     if not texts:
         raise ValueError("there is no text to record")
     return list(texts)
+
+
+def _chunks_of(model: Model, texts: list[str], n_ctx: int, n_chunks: int | None) -> Iterator[list[int]]:
+    for number, text in enumerate(texts, 1):
+        try:
+            yield from cut_into_chunks(model, text, n_ctx, n_chunks).tolist()
+        except ValueError as error:
+            if len(texts) == 1:
+                raise
+            raise ValueError(f"text {number} of {len(texts)}: {error}") from None
 
 
 def _refuse_too_many(context: Context, n_tokens: int) -> None:

@@ -58,7 +58,9 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
     try:
         file = gguf.read(path, all_parts=False)
     except ModelFormatError as error:
-        raise ModelFormatError(f"'{path}' is not a sound trace of routes ({error}): {advice}") from None
+        # The reader's own advice is for models.
+        fault = str(error).replace(f"'{path}'", "it", 1).removesuffix(" download it again").rstrip(":;")
+        raise ModelFormatError(f"'{path}' is not a sound trace of routes ({fault}): {advice}") from None
     if str(file.metadata.get("general.type")) != "routes":
         raise ModelFormatError(f"'{path}' is a GGUF file, but not a trace of routes: {advice}")
     try:
