@@ -150,6 +150,8 @@ def test_failures_name_their_configuration(bench, write, mock, port, tiny_path):
         ("[configs.a]\nn_threads = 'two'", "n_threads must be an integer"),
         ("[configs.a]\ndevice = 'abacus'", "abacus"),
         ("[configs.a]\nn_ctx = 8", "context"),
+        ("[configs.a]\nn_ctx = 300\n[tests.short]\nwords = 1\n[tests.long]\nwords = 400", "tests.long: the prompt"),
+        (f"[configs.a]\nurl = '127.0.0.1:{port}'\ncommand = ['./absent']", "cannot run the program './absent'"),
         (f"[configs.a]\nurl = '{mock.url}'", "try ignore_eos = false"),
         (started_by("a", mock.server_port, ""), "already listens"),
         (started_by("a", port, "exit('no such model')"), "status 1: no such model"),

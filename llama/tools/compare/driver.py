@@ -38,10 +38,12 @@ def compare(plan: Plan, tell: Tell = lambda _: None) -> Comparison:
         for config in order_of(plan.configs, round_):
             tell(f"round {round_ + 1} of {plan.rounds}: {config.name}")
             marks = random.Random(repr((plan.seed, round_, _earlier_on_its_server(config, plan.configs))))
-            with _blamed(config), loaded(config) if isinstance(config, EngineConfig) else connected(config) as subject:
+            turn = loaded(config) if isinstance(config, EngineConfig) else connected(config)
+            with _blamed(f"configs.{config.name}"), turn as subject:
                 subject.ask(warm_up)
                 for test in plan.tests:
-                    samples[test.name, config.name].append(_sample(subject, test, marks))
+                    with _blamed(f"tests.{test.name}"):
+                        samples[test.name, config.name].append(_sample(subject, test, marks))
             if round_ and subject.about.get("placement") != about[config.name].get("placement"):
                 tell(f"{config.name} was placed differently this time: {subject.about['placement']}")
             about[config.name] = subject.about
@@ -88,14 +90,15 @@ def _sample(subject: Subject, test: Test, marks: random.Random) -> Sample:
 
 
 @contextmanager
-def _blamed(config: Config) -> Iterator[None]:
+def _blamed(key: str) -> Iterator[None]:
     try:
         yield
     except RequestError as error:
-        advice = " (try ignore_eos = false)" * ("ignore_eos" in str(error))
-        raise RequestError(f"configs.{config.name}: {error}{advice}") from None
+        advice = " (try ignore_eos = false)"
+        is_due = "ignore_eos" in str(error) and advice not in str(error)
+        raise RequestError(f"{key}: {error}{advice * is_due}") from None
     except (LlamaError, ValueError, OSError) as error:
-        raise LlamaError(f"configs.{config.name}: {error}") from error
+        raise LlamaError(f"{key}: {error}") from error
 
 
 def _doubts(plan: Plan, samples: Mapping[tuple[str, str], list[Sample]]) -> Iterator[str]:

@@ -119,18 +119,21 @@ def _test(name: str, table: Table) -> Test:
     if len(table.values.keys() & sources) > 1:
         raise ValueError(f"tests.{name} takes only one of {', '.join(sources)}")
     if (file := table.get("prompt_file", str)) is not None:
-        prompt = read_text(table.path(file), MAX_INPUT_BYTES)
+        prompt = table.file("prompt_file", file, read_text, MAX_INPUT_BYTES)
     elif (prompt := table.get("prompt", str)) is None:
         prompt = Workload(prompt_words=table.count("words", 512, 1, MAX_WORDS)).question()["content"]
+    if not prompt and not table.strings("images"):
+        raise ValueError(f"tests.{name} has an empty prompt")
     if len(images := table.strings("images")) > MAX_ENTRIES:
         raise ValueError(f"tests.{name} has {len(images)} images, and the limit is {MAX_ENTRIES}")
-    return Test(name, prompt, table.count("max_tokens", 128, 1), [_data_url(table.path(each)) for each in images])
+    return Test(name, prompt, table.count("max_tokens", 128, 1), [_data_url(table, each) for each in images])
 
 
-def _data_url(image: Path) -> str:
-    if (kind := _IMAGE_TYPES.get(image.suffix.lower())) is None:
+def _data_url(table: Table, image: str) -> str:
+    if (kind := _IMAGE_TYPES.get(Path(image).suffix.lower())) is None:
         raise ValueError(f"an image's name must end in one of {', '.join(_IMAGE_TYPES)}, unlike '{image}'")
-    return f"data:image/{kind};base64,{base64.b64encode(read_bytes(image, MAX_INPUT_BYTES)).decode()}"
+    data = table.file("images", image, read_bytes, MAX_INPUT_BYTES)
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def _engine(name: str, settings: dict[str, Any]) -> EngineConfig:
@@ -146,6 +149,11 @@ def _engine_settings(table: Table) -> dict[str, Any]:
             raise ValueError(f"{table.prefix}{key} is only for a configuration that has a url")
     table.allow(keys)
     settings = table.values | _model_in(table)
+    if isinstance(source := settings.get("speculation"), str) and source not in {"lookup", "head"}:
+        raise ValueError(
+            f'{table.prefix}speculation must be "lookup", "head" or a table such as {{ model = "small.gguf" }}, '
+            f"not {source!r}"
+        )
     if isinstance(settings.get("speculation"), dict):
         speculation = table.table("speculation")
         speculation.allow(["model", *keywords_of(Speculation)])

@@ -52,10 +52,13 @@ def _started(config: ServerConfig) -> Iterator[None]:
     if config.endpoint.is_listening():
         raise RequestError(f"something already listens at {config.endpoint.url}: stop it, or drop the command")
     with tempfile.TemporaryFile() as log:
-        # In a group of its own, so that what a script starts is stopped with it.
-        process = subprocess.Popen(
-            config.command, cwd=config.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
-        )
+        try:
+            # In a group of its own, so that what a script starts is stopped with it.
+            process = subprocess.Popen(
+                config.command, cwd=config.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+            )
+        except OSError as error:
+            raise RequestError(f"cannot run the program '{config.command[0]}': {error.strerror}") from None
         try:
             _wait_until_ready(config, process, log)
             yield

@@ -3,16 +3,17 @@
 import difflib
 import stat
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from llama._arguments import INT32_MAX, integer
 from llama.convert.files import expand_home
 
 MAX_FILE_BYTES = 1 << 20
 _KINDS = {str: "a string", bool: "true or false", int: "a whole number", list: "a list", dict: "a table"}
+_Content = TypeVar("_Content")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,15 @@ class Table:
     def path(self, name: str) -> Path:
         return self.folder / expand_home(name)
 
+    def file(self, key: str, name: str, read: Callable[[Path, int], _Content], most: int) -> _Content:
+        """What is in a file that `key` names."""
+        path = self.path(name)
+        try:
+            return read(path, most)
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise ValueError(f"{self.prefix}{key}: cannot read '{path}': {reason}") from None
+
     def table(self, key: str) -> "Table":
         return Table(self.get(key, dict, {}), self.folder, f"{self.prefix}{key}.")
 
@@ -60,16 +70,19 @@ class Table:
         group = self.table(key)
         if len(group.values) > most:
             raise ValueError(f"there are {len(group.values)} {key}, and the limit is {most}")
+        for name in group.values:
+            if not name.strip() or not name.isprintable():  # It is a cell of the report.
+                raise ValueError(f"each of the {key} needs a name that can be printed on one line, unlike {name!r}")
         return ((name, group.table(name)) for name in group.values)
 
 
 def read_bytes(path: Path, most: int) -> bytes:
     if stat.S_ISCHR(path.stat().st_mode):
-        raise ValueError(f"'{path}' is a device, not a file")
+        raise ValueError("it is a device, not a file")
     with path.open("rb") as file:
         data = file.read(most + 1)
     if len(data) > most:
-        raise ValueError(f"'{path}' is larger than {most >> 20} MiB")
+        raise ValueError(f"it is larger than {most >> 20} MiB")
     return data
 
 
@@ -77,4 +90,4 @@ def read_text(path: Path, most: int) -> str:
     try:
         return read_bytes(path, most).decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
-        raise ValueError(f"'{path}' is not UTF-8 text") from None
+        raise ValueError("it is not UTF-8 text") from None
