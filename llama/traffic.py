@@ -29,4 +29,4 @@ class WeightTraffic:
 
     def __str__(self) -> str:
         moved = f"{(self.promoted_bytes + self.streamed_bytes + self.fetched_bytes) / 2**20:.0f} MiB uploaded"
-        return moved if self.hit_rate is None else f"{self.hit_rate:.0%} of experts cached, {moved}"
+        return moved if self.hit_rate is None else f"{self.hit_rate:.0%} expert cache hits, {moved}"

@@ -153,7 +153,7 @@ def test_the_server_and_the_commands_report_the_traffic(quarter, sparse, gpu):
     command = [sys.executable, "-m", "llama", "cli", "-m", sparse, "--raw", "-p", "Hi", *placing, *sizes]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", check=True)
     assert "a frozen cache of" in done.stderr
-    assert "% of experts cached" in done.stderr
+    assert "% expert cache hits" in done.stderr
 
 
 def test_sequences_share_segments_and_steps(quarter, sparse):
