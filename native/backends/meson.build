@@ -25,6 +25,8 @@ core_sources += files(
   'gpu/hosted/stream.cpp',
   'gpu/limits.cpp',
   'gpu/ops/attention.cpp',
+  'gpu/ops/experts.cpp',
+  'gpu/ops/product_grids.cpp',
   'gpu/ops/products.cpp',
   'gpu/ops/recurrent.cpp',
   'gpu/ops/retrieval.cpp',

@@ -18,7 +18,6 @@ cuda_dependency = declare_dependency(compile_args: ['-isystem' + cuda_headers])
 # Uncompressed code loads on older drivers, and the tests' stand-in can read it.
 nvcc_args = ['-fatbin', '--no-compress', '--threads=0', '-std=c++20', '-O3', '-I', meson.project_source_root() / 'native']
 nvcc_args += toolkit.stdout().splitlines()[1].split()
-nvcc_args += '-Xptxas=-v' # TUNE
 if get_option('werror') or '-Werror' in get_option('cpp_args')
   nvcc_args += '--Werror=all-warnings'
 endif

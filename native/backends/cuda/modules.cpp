@@ -65,9 +65,9 @@ Modules::Loaded Modules::load(const std::string& name) const {
     if (size_t offset = 0; api().cuFuncGetParamInfo)
         check(api().cuFuncGetParamInfo(kernel.function, 0, &offset, &kernel.argument_bytes), "examine the kernel ",
               name);
-    check(api().cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                   getenv("T_CARVE") ? atoi(getenv("T_CARVE")) : shared_carve_out),
-          "set aside shared memory for the kernel ", name);
+    check(
+        api().cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, shared_carve_out),
+        "set aside shared memory for the kernel ", name);
     return kernel;
 }
 

@@ -139,11 +139,6 @@ void Scripter::copy_rows(Rows from, Rows to) {
 }
 
 Launch& Scripter::add(Launch launch) {
-    if (const char* skip = std::getenv("T_SKIP");
-        skip && std::string_view(skip).find(launch.kernel.substr(0, 9)) != std::string_view::npos) { // TUNE
-        static Launch dropped;                                                                       // TUNE
-        return dropped;                                                                              // TUNE
-    } // TUNE
     const auto [x, y, z] = launch.groups;
     if (std::max({traits.twins ? 0 : x, y, z}) > max_groups) {
         fail(Status::backend, "a micro-batch of ", shape.n_tokens, " tokens is too large for a GPU: lower n_ubatch");

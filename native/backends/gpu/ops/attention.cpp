@@ -4,12 +4,13 @@
 
 namespace llama::gpu {
 
-uint tune(const char* name, uint usual); // TUNE
-
 namespace {
 
 // Of all the queries of a micro-batch, which bounds their scratch.
 constexpr uint most_partial_results = 4096, most_parts = 128;
+
+// The keys' dimensions that a processor may have to read in a fused step.
+constexpr size_t most_step_elements = 1024 * 128;
 
 // The twin for heads up to a size, if there is one.
 std::string_view attention_twin(const op::Attention& op, const Cache& cache) {
@@ -78,7 +79,7 @@ void write_step(const Fusions::Step& step, Scripter& s) {
     arguments.store.keys = s.rows(step.keys());
     const Cache& cache = arguments.store.cache;
     s.launch(step_twin(cache.keys.size), {arguments.attention.sharers, cache.n_heads, s.n_rows}, arguments).threads =
-        32 * tune("T_STEPW", step_warps);
+        32 * step_warps;
 }
 
 } // namespace
@@ -95,7 +96,7 @@ const Fusions::Step* fused_step(const Scripter& s) {
     const bool aligned = std::ranges::all_of(std::array{step->queries(), step->keys(), store.new_values, store.angles},
                                              [](Value value) { return value.first_column % 4 == 0; });
     const uint n_waves = divide_up<uint>(s.n_rows * store.out.width / cache.keys.size, s.traits.n_processors);
-    const bool pays = size_t{n_waves} * count_slots(cache, s.shape) * cache.keys.size <= tune("T_STEP", 1024) * 128;
+    const bool pays = size_t{n_waves} * count_slots(cache, s.shape) * cache.keys.size <= most_step_elements;
     return suits && aligned && pays ? step : nullptr;
 }
 
@@ -122,9 +123,7 @@ void write(const op::Attention& op, Scripter& s) {
     const uint n_queries = s.shape.longest_run * sharers;
     const uint bytes_for_warp = std::min(n_queries, warp_queries) * (cache.values.size + 2) * sizeof(float);
     arguments.splits_slots = !twin.empty() && n_queries <= 4 * warp_queries;
-    const uint n_warps = arguments.splits_slots
-                             ? std::min(tune("T_AWARPS", attention_warps), most_attention_bytes / bytes_for_warp)
-                             : tune("T_PWARPS", 4);
+    const uint n_warps = arguments.splits_slots ? std::min(attention_warps, most_attention_bytes / bytes_for_warp) : 4;
     const uint n_tiles = divide_up(n_queries, twin.empty()             ? group_queries
                                               : arguments.splits_slots ? warp_queries
                                                                        : n_warps * warp_queries);
@@ -132,8 +131,8 @@ void write(const op::Attention& op, Scripter& s) {
     // The slots are cut into parts where there would otherwise be too few groups to fill the device.
     const uint n_slots = count_slots(cache, s.shape);
     const uint n_groups = n_tiles * cache.n_heads * s.shape.n_runs,
-               wanted = s.traits.n_processors * (twin.empty() ? 4 : tune("T_AFILL", 1));
-    const uint n_parts = n_slots <= (twin.empty() ? 128 : tune("T_ALONE", 256)) ? 1 : n_slots / 128;
+               wanted = s.traits.n_processors * (twin.empty() ? 4 : 1);
+    const uint n_parts = n_slots <= (twin.empty() ? 128 : 256) ? 1 : n_slots / 128;
     arguments.n_parts =
         std::max(std::min({n_parts, wanted / n_groups, most_partial_results / (s.n_rows * n_heads), most_parts}), 1u);
     if (arguments.n_parts > 1) {
