@@ -100,9 +100,15 @@ def _context_fields(room_for: object) -> dict[str, float]:
     for name in "n_ctx", "n_ubatch":
         if given.get(name) is not None:
             fields[name] = integer(f"room_for's {name}", given[name], 1)
-    speculation = given.get("speculation")
     return fields | {
         "n_seq_max": integer("room_for's n_seq_max", given.get("n_seq_max", 1), 1, max_sequences()),
         "all_logits": flag("room_for's all_logits", given.get("all_logits", False)),
-        "nextn": getattr(speculation, "source", speculation) == "head",
+        "nextn": _uses_head(given.get("speculation")),
     }
+
+
+def _uses_head(speculation: object) -> bool:
+    source = getattr(speculation, "source", speculation)
+    if isinstance(source, str) and source not in {"lookup", "head"}:
+        raise ValueError(f'room_for\'s speculation must come from "lookup", "head" or a llama.Model, not {source!r}')
+    return source == "head"

@@ -103,7 +103,7 @@ def test_the_names_of_a_gpu(gpu, tiny_path):
     [
         *[("vram_budget", 0), ("vram_budget", 1.5), ("vram_budget", 2**70), ("cpu_moe", -1), ("cpu_moe", "yes")],
         *[("expert_cache", "lru"), ("expert_cache", True), ("stream_from", 0), ("stream_from", "never")],
-        ("vram_budget", "lots"),
+        *[("vram_budget", "lots"), ("room_for", {"speculation": "hed"})],
         *[("split_mode", "half"), ("main_gpu", -1), ("room_for", 0), ("room_for", {"n_threads": 1})],
         *[
             ("tensor_split", "3,1"),
