@@ -82,6 +82,7 @@ def test_the_line_says_what_was_chosen(quarter):
     line = quarter().placement
     assert "the experts of 4 layers on cpu, a cache of 8 of each layer's 32 experts" in line
     assert line.endswith("weights streamed from pinned memory for 16 to 192 tokens at once")
+    assert quarter(stream_from=500).placement.endswith("for 192 tokens at once")
     assert "cache" not in quarter(expert_cache="off").placement
     assert "streamed" not in quarter(stream_from="off").placement
     assert re.search(r"(MiB\)|for (64|128) to 192 tokens at once)$", quarter(stream_from="auto").placement)

@@ -1,7 +1,11 @@
 // GPUs that leave matrices on the host, held against the same GPU with all of them.
+#include <sys/wait.h>
+
 #include <atomic>
 #include <future>
+#include <thread>
 
+#include "backends/gpu/hosted/cache.h"
 #include "backends/gpu/hosted/fetch_share.h"
 #include "backends/gpu/launch.h"
 #include "backends/placement/split_residence.h"
@@ -60,7 +64,8 @@ void check_steps(Session& session, const Results& expected, const std::string& w
     }
 }
 
-// A GPU on which one allocation, or one upload, fails. That upload first leaves noise where it was going.
+// A GPU on which one allocation, or one upload, fails. That upload first leaves noise where it was going. Its queues
+// also refuse more recordings than its traits allow.
 class FailingDriver final : public gpu::Driver {
 public:
     explicit FailingDriver(const Gpu& gpu) : gpu_(gpu), real_(gpu.driver->open(gpu.index)) {}
@@ -72,13 +77,25 @@ public:
     std::shared_ptr<gpu::Device> open(int) override { return std::make_shared<Device>(*this); }
 
     std::atomic<int> allocations_left = -1, uploads_left = -1;
+    size_t max_recordings = SIZE_MAX;
 
 private:
+    struct Recording final : gpu::Recording {
+        std::unique_ptr<gpu::Recording> real;
+        std::shared_ptr<int> tally;
+    };
+
     struct Queue final : gpu::Queue {
         explicit Queue(FailingDriver& owner) : driver(owner), real(owner.real_->make_queue()) {}
 
-        std::unique_ptr<gpu::Recording> record(std::span<const gpu::Launch> all) override { return real->record(all); }
-        void submit(gpu::Recording& recording) override { real->submit(recording); }
+        std::unique_ptr<gpu::Recording> record(std::span<const gpu::Launch> all) override {
+            if (std::cmp_greater(tally.use_count(), driver.max_recordings)) fail(Status::backend, "too many objects");
+            auto recording = std::make_unique<Recording>();
+            recording->real = real->record(all), recording->tally = tally;
+            return recording;
+        }
+
+        void submit(gpu::Recording& recording) override { real->submit(*static_cast<Recording&>(recording).real); }
         void wait() override { real->wait(); }
 
         bool submit_uploads(std::span<const gpu::Upload> uploads) override {
@@ -94,12 +111,18 @@ private:
 
         FailingDriver& driver;
         const std::unique_ptr<gpu::Queue> real;
+        const std::shared_ptr<int> tally = std::make_shared<int>(); // shared with each recording
     };
 
     struct Device final : gpu::Device {
         explicit Device(FailingDriver& owner) : driver(owner) {}
 
-        gpu::Traits traits() const override { return driver.real_->traits(); }
+        gpu::Traits traits() const override {
+            gpu::Traits traits = driver.real_->traits();
+            traits.max_recordings = driver.max_recordings;
+            return traits;
+        }
+
         std::unique_ptr<gpu::Queue> make_queue() override { return std::make_unique<Queue>(driver); }
         std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
             if (driver.allocations_left-- == 0) fail(Status::backend, "it is full");
@@ -201,6 +224,37 @@ TEST(hosting_serves_several_threads_from_one_cache) {
     }
 }
 
+TEST(a_slot_is_not_written_while_it_has_a_reader) {
+    for (const Gpu* gpu : test::tested_gpus()) {
+        const Sample sample(Sample::Kind::experts);
+        FailingDriver driver(*gpu);
+        gpu::Heap heap(driver.open(0), "hosting", 0);
+        const gpu::WeightSet banks = hosting_of(sample.whole, true).matrices;
+        const std::vector<gpu::HostedBlock> blocks = gpu::find_blocks(sample.whole, banks);
+        const gpu::PackedMatrices packed(heap, banks, {});
+        const gpu::Weights resident(heap, sample.whole, {}, nullptr, banks);
+        gpu::ExpertCache cache(heap, packed, resident, blocks, 2, gpu::CacheMode::repeatable);
+        gpu::ExpertCache::Reader reader(cache);
+        WeightTraffic traffic;
+        const auto promote = [&](std::array<float, 2> experts, int n_uses) {
+            for (int i = 0; i < n_uses; ++i) cache.seed(blocks.front(), experts);
+            cache.end_step(true, traffic);
+        };
+        const auto count_hits = [&](std::array<float, 2> experts) {
+            std::array<float, 2> slots;
+            return reader.find(blocks.front(), experts, false, slots.data(), traffic);
+        };
+
+        promote({0, 1}, 1);
+        CHECK(count_hits({0, 1}) == 2);
+        const int uploads_before = driver.uploads_left;
+        promote({2, 3}, 10);
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        CHECK(driver.uploads_left == uploads_before);
+        CHECK(count_hits({2, 3}) == 2 && count_hits({0, 1}) == 0);
+    }
+}
+
 TEST(hosting_turns_a_failed_copy_or_allocation_into_an_error) {
     for (const Gpu* gpu : test::tested_gpus()) {
         const Sample sample(Sample::Kind::experts);
@@ -225,5 +279,59 @@ TEST(hosting_turns_a_failed_copy_or_allocation_into_an_error) {
         int n_good = 0;
         while (driver.allocations_left = n_good, fails_on_the_backend([&] { check(*load()); })) n_good += 3;
         CHECK(driver.allocations_left >= 0 && n_good > 3 * n_layers, "the failure after ", n_good, " went unreported");
+    }
+}
+
+TEST(hosting_keeps_no_more_recordings_than_a_device_allows) {
+    for (const Gpu* gpu : test::tested_gpus()) {
+        const Sample sample(Sample::Kind::experts);
+        FailingDriver driver(*gpu);
+        driver.max_recordings = 5;
+        const auto residence = hosting_backend(driver, 0, hosting_of(sample.whole, true))->load(sample.whole, {});
+        Session session(*residence, sample.whole);
+        check_steps(session, expected_of(sample.whole, *gpu), gpu->name);
+    }
+}
+
+TEST(hosting_goes_on_after_an_abort_in_a_segment_or_a_step) {
+    for (const Gpu* gpu : test::tested_gpus()) {
+        const Sample sample(Sample::Kind::experts);
+        const Results expected = expected_of(sample.whole, *gpu);
+        gpu::Hosting hosting = hosting_of(sample.whole, true);
+        // A slot that stayed with a reader would then hang the next step.
+        hosting.mode = gpu::CacheMode::repeatable;
+        const auto residence = hosting_backend(*gpu->driver, gpu->index, hosting)->load(sample.whole, {});
+        for (const int n_rows : {22, 1}) {
+            for (const int n_polls : {4, 7}) {
+                Session session(*residence, sample.whole);
+                session.poll = [left = n_polls]() mutable {
+                    if (left-- == 0) fail(Status::backend, "it was broken off");
+                };
+                CHECK(fails_on_the_backend([&] { session.step(n_rows, {0}); }));
+            }
+            Session session(*residence, sample.whole);
+            check_steps(session, expected, gpu->name);
+        }
+    }
+}
+
+TEST(hosting_refuses_a_child_that_was_forked_in_another_contexts_turn) {
+    for (const Gpu* gpu : test::tested_gpus()) {
+        const Sample sample(Sample::Kind::experts);
+        const auto residence =
+            hosting_backend(*gpu->driver, gpu->index, hosting_of(sample.whole, true))->load(sample.whole, {});
+        Session streaming(*residence, sample.whole), waiting(*residence, sample.whole);
+        int status = -1;
+        streaming.poll = [&] {
+            if (status != -1) return;
+            const pid_t child = fork();
+            if (child == 0) {
+                alarm(20);
+                _exit(!fails_on_the_backend([&] { waiting.step(22, {0}); }));
+            }
+            CHECK(waitpid(child, &status, 0) == child);
+        };
+        streaming.step(22, {0});
+        CHECK(status == 0, status);
     }
 }

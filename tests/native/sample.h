@@ -92,7 +92,6 @@ public:
 
         const size_t n_results = outputs.size() * graph_.result.width;
         std::vector<float> out(n_results + outputs.size() * graph_.embedding_width);
-        const std::function<void()> poll = [] {};
         MicroBatch batch{positions, nullptr, vectors.data(), {&run, 1}, outputs, wants_result ? out.data() : nullptr,
                          threads_,  poll};
         batch.embeddings = out.data() + n_results;
@@ -118,6 +117,7 @@ public:
     }
 
     WeightTraffic traffic;
+    std::function<void()> poll = [] {};
 
 private:
     void for_each_slot(auto visit) const {

@@ -74,9 +74,10 @@ public:
 
 struct Traits {
     size_t max_allocation;
-    int n_processors;              // or a guess
-    bool twins = false;            // it has the tensor-core kernels of cuda/kernels/
-    uint32_t max_shared_bytes = 0; // for a group of those
+    int n_processors;                 // or a guess
+    bool twins = false;               // it has the tensor-core kernels of cuda/kernels/
+    uint32_t max_shared_bytes = 0;    // for a group of those
+    size_t max_recordings = SIZE_MAX; // that one queue should keep
 };
 
 // Threads may share it. It outlives its memory and its queues.
@@ -88,6 +89,8 @@ public:
     // Lets kernels read part of a mapped file where it lies, at any alignment. Null if the device cannot.
     virtual std::unique_ptr<Memory> share(std::span<const std::byte>) { return nullptr; }
     virtual std::unique_ptr<Queue> make_queue() = 0;
+    // For long copies, which the other queues' kernels should not have to wait behind.
+    virtual std::unique_ptr<Queue> make_upload_queue() { return make_queue(); }
 };
 
 struct DeviceInfo {

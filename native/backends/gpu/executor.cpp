@@ -116,7 +116,10 @@ GpuExecutor::Recorded& GpuExecutor::record(const Shape& shape, const Detour* det
 
     size_t n_launches = script.launches.size();
     for (const auto& [other, recorded] : recorded_) n_launches += recorded.script.launches.size();
-    while (n_launches > most_recorded_launches && !recorded_.empty()) {
+    const auto is_full = [&] {
+        return n_launches > most_recorded_launches || recorded_.size() >= heap_.traits().max_recordings;
+    };
+    while (!recorded_.empty() && is_full()) {
         const auto oldest =
             std::ranges::min_element(recorded_, {}, [](const auto& entry) { return entry.second.last_use; });
         n_launches -= oldest->second.script.launches.size();

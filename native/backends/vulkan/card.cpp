@@ -99,6 +99,8 @@ Card::Card(VkPhysicalDevice physical) : handle(physical) {
     constexpr VkDeviceSize slack = 1 << 20;
     traits = {.max_allocation = (largest - slack) / slack * slack,
               .n_processors = std::max(count_processors(handle, info.kind), 1)};
+    // Each has an allocation, of which a driver may allow only 4,096, for all contexts and their weights and pages.
+    traits.max_recordings = properties.limits.maxMemoryAllocationCount / 4;
 }
 
 std::optional<size_t> Card::budget() const {

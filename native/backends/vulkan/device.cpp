@@ -7,7 +7,7 @@ namespace llama::vulkan {
 namespace {
 
 // Each costs memory and time to open, whether or not it is used.
-constexpr uint32_t max_lanes = 2;
+constexpr uint32_t max_lanes = 3;
 
 VkDevice create_device(const Card& card) {
     const std::vector<float> priorities(std::min(card.n_queues, max_lanes), 0.5f);
@@ -50,7 +50,12 @@ std::unique_ptr<gpu::Memory> Device::allocate(size_t bytes, gpu::Place place) {
 
 std::unique_ptr<gpu::Queue> Device::make_queue() {
     gpu::Lifetime::require();
-    return vulkan::make_queue(*this, lanes_[n_queues_made_++ % lanes_.size()]);
+    return vulkan::make_queue(*this, lanes_[n_queues_made_++ % std::max<size_t>(lanes_.size() - 1, 1)]);
+}
+
+std::unique_ptr<gpu::Queue> Device::make_upload_queue() {
+    gpu::Lifetime::require();
+    return vulkan::make_queue(*this, lanes_.back());
 }
 
 } // namespace llama::vulkan

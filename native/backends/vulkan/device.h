@@ -20,6 +20,7 @@ public:
     gpu::Traits traits() const override { return card.traits; }
     std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override;
     std::unique_ptr<gpu::Queue> make_queue() override;
+    std::unique_ptr<gpu::Queue> make_upload_queue() override;
 
     VkDevice handle() const { return handle_.get(); }
     Pipelines& pipelines() { return pipelines_; }
@@ -34,7 +35,7 @@ private:
 
     std::unique_ptr<VkDevice_T, Close> handle_;
     Pipelines pipelines_;
-    std::vector<Lane> lanes_;
+    std::vector<Lane> lanes_; // the last is for uploads alone, if there are several
     std::atomic<size_t> n_queues_made_ = 0;
 };
 

@@ -9,4 +9,5 @@ struct Faults {
     VkResult submit = VK_SUCCESS;
     VkResult wait = VK_SUCCESS; // given at once, while the work still runs
     bool hides_int64 = false;
+    uint32_t last_queue = 0; // is set by each submit. The loader makes one queue seem like several
 };

@@ -44,6 +44,18 @@ TEST(arguments_go_to_the_host_when_the_mapped_window_is_full) {
     output.check_counts_from(5);
 }
 
+TEST(uploads_share_their_lane_with_no_other_queue) {
+    const auto device = driver->open(0);
+    const Words words(*device, Place::device);
+    const auto lane_of = [&](const std::unique_ptr<gpu::Queue>& queue) {
+        run(*queue, copying(0, words.memory->address));
+        return faults->last_queue;
+    };
+    *faults = {};
+    const uint32_t for_uploads = lane_of(device->make_upload_queue());
+    for (int i = 0; i < 4; ++i) CHECK(lane_of(device->make_queue()) != for_uploads, i);
+}
+
 TEST(a_lost_device_is_an_error) {
     const auto device = driver->open(0);
     const auto queue = device->make_queue();

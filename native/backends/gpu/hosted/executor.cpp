@@ -1,7 +1,6 @@
 #include "backends/gpu/hosted/executor.h"
 
 #include <chrono>
-#include <tuple>
 #include <utility>
 
 namespace llama::gpu {
@@ -285,7 +284,7 @@ void HostingExecutor::share_op_by_op(const MicroBatch& batch, const Range& range
 // Uploads that a failure leaves behind do no harm: those of the next turn come after them.
 void HostingExecutor::stream(std::span<const MicroBatch> pieces, const Range& range, WeightTraffic& traffic) {
     WeightStream& stream = *hosted_.stream;
-    const std::lock_guard turn(stream.turn);
+    const std::unique_lock turn = stream.take_turn();
     const bool has_outputs = std::ranges::any_of(pieces, [](const MicroBatch& one) { return !one.outputs.empty(); });
     std::vector<std::future<void>> arrivals(range.end_block);
     const auto order = [&](size_t i) {
@@ -294,8 +293,6 @@ void HostingExecutor::stream(std::span<const MicroBatch> pieces, const Range& ra
         traffic.streamed_bytes += blocks_[i].bytes();
     };
 
-    // After a fork no upload would ever end, and this throws.
-    std::ignore = stream.carried().host();
     order(range.first_block);
     for (size_t i = range.first_block; i < range.end_block; ++i) {
         order(i + 1);

@@ -56,7 +56,8 @@ PackedMatrices::PackedMatrices(Heap& heap, const WeightSet& matrices, const Load
 }
 
 Link::Link(Heap& heap, const PackedMatrices& packed, int n_threads)
-    : heap_(heap), packed_(packed), threads_(packed.empty() ? n_threads : 1), queue_(heap.device().make_queue()) {}
+    : heap_(heap), packed_(packed), threads_(packed.empty() ? n_threads : 1),
+      queue_(heap.device().make_upload_queue()) {}
 
 void Link::upload(std::span<const Shipment> shipments) {
     uploads_.clear(), launches_.clear(), n_added_ = 0;

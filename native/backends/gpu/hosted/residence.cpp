@@ -135,7 +135,8 @@ private:
         hosted_->longest_segment = hosting.longest_segment;
         hosted_->shortest_segment = shortest = std::min(shortest, hosting.longest_segment);
         remark_ += concat(", weights streamed from ", hosted_->packed.empty() ? "the file" : "pinned memory", " for ",
-                          shortest, " to ", hosting.longest_segment, " tokens at once");
+                          shortest < hosting.longest_segment ? concat(shortest, " to ") : "", hosting.longest_segment,
+                          " tokens at once");
     }
 
     const std::shared_ptr<Heap> heap_;

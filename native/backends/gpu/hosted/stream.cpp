@@ -1,5 +1,7 @@
 #include "backends/gpu/hosted/stream.h"
 
+#include <tuple>
+
 #include "backends/gpu/packing.h"
 #include "base/arithmetic.h"
 #include "base/machine.h"
@@ -29,6 +31,12 @@ std::vector<Shipment> WeightStream::shipments_of(const HostedBlock& block, size_
 
 void WeightStream::lend(const HostedBlock& block, size_t index, Weights& borrower) const {
     for (const Shipment& shipment : shipments_of(block, index)) borrower.lend_matrix(shipment.matrix, shipment.to);
+}
+
+std::unique_lock<std::mutex> WeightStream::take_turn() {
+    // This throws in a forked child, where neither a turn of its parent's nor an upload would ever end.
+    std::ignore = slots_.front().host();
+    return std::unique_lock(turn_);
 }
 
 std::future<void> WeightStream::upload(const HostedBlock& block, size_t index) {

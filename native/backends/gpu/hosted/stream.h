@@ -18,15 +18,16 @@ public:
 
     // A graph's blocks go to the slots in turn, by their `index`.
     void lend(const HostedBlock& block, size_t index, Weights& borrower) const;
+    std::unique_lock<std::mutex> take_turn();
     // The slot's last block must have no readers left.
     std::future<void> upload(const HostedBlock& block, size_t index);
 
     const Allocation& carried() const { return carried_; }
-    std::mutex turn;
 
 private:
     std::vector<Shipment> shipments_of(const HostedBlock& block, size_t index) const;
 
+    std::mutex turn_;
     std::array<Allocation, 2> slots_;
     Allocation carried_;
     Link link_;
