@@ -95,15 +95,15 @@ TEST(an_old_driver_is_a_remark) {
 }
 
 TEST(a_failure_while_listing_is_a_remark) {
-    // The version, the start, the count, and nine questions about the card.
-    for (int call = 1; call <= 12; ++call) {
+    // The version, the start, the count, and ten questions about the card.
+    for (int call = 1; call <= 13; ++call) {
         in_child([&] {
             settings.failing_call = call;
             CHECK(driver().devices().empty() && has(driver().remark(), "out of memory"), "call ", call);
         });
     }
     driver();
-    CHECK(counts.calls == 12, counts.calls);
+    CHECK(counts.calls == 13, counts.calls);
 }
 
 // ---- Memory
@@ -310,7 +310,7 @@ TEST(losing_the_device_anywhere_is_an_error_that_leaks_nothing) {
 
 TEST(a_recording_survives_a_failed_submit) {
     // Among the three launches and a wait, and then the eight calls that make, launch and wait for a graph.
-    for (int call = 1; call <= 12; ++call) {
+    for (int call = 1; call <= 13; ++call) {
         RoundTrip trip;
         settings.failing_call = counts.calls + call;
         CHECK(has(error_of([&] { trip.run(2); }), "out of memory"), "call ", call);
