@@ -40,7 +40,9 @@ class Heap {
 public:
     // A budget of 0 is no limit.
     Heap(std::shared_ptr<Device> device, std::string name, size_t budget)
-        : device_(std::move(device)), traits_(device_->traits()), name_(std::move(name)), budget_(budget) {}
+        : device_(std::move(device)), traits_(device_->traits()), name_(std::move(name)), budget_(budget) {
+        traits_.max_allocation -= traits_.max_allocation % alignment;
+    }
 
     Device& device() const { return *device_; }
     const Traits& traits() const { return traits_; }
@@ -50,7 +52,7 @@ public:
 
 private:
     const std::shared_ptr<Device> device_;
-    const Traits traits_;
+    Traits traits_;
     const std::string name_;
     const size_t budget_;
     std::atomic<size_t> used_ = 0;
