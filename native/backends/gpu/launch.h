@@ -18,8 +18,12 @@ inline constexpr uint max_groups = 65535;
 inline uint groups_for(size_t count) { return static_cast<uint>(divide_up<size_t>(count, group_threads)); }
 
 template <class Arguments>
-Launch make_launch(std::string_view kernel, Groups groups, const Arguments& arguments, uint variant = 0) {
+Launch make_launch(std::string_view kernel, Groups groups, Arguments arguments, uint variant = 0) {
     static_assert(std::is_trivially_copyable_v<Arguments> && sizeof arguments <= max_argument_bytes);
+#if __has_builtin(__builtin_clear_padding)
+    // What is left there from the stack may look like an address to a driver's checks.
+    __builtin_clear_padding(&arguments);
+#endif
     const auto bytes = std::as_bytes(std::span(&arguments, 1));
     return {kernel, variant, groups, {bytes.begin(), bytes.end()}};
 }
