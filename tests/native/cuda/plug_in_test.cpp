@@ -310,7 +310,7 @@ TEST(losing_the_device_anywhere_is_an_error_that_leaks_nothing) {
 
 TEST(a_recording_survives_a_failed_submit) {
     // Among the three launches and a wait, and then the eight calls that make, launch and wait for a graph.
-    for (int call = 1; call <= 13; ++call) {
+    for (int call = 1; call <= 12; ++call) {
         RoundTrip trip;
         settings.failing_call = counts.calls + call;
         CHECK(has(error_of([&] { trip.run(2); }), "out of memory"), "call ", call);
