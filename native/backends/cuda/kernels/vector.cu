@@ -243,9 +243,8 @@ struct Result {
 
 } // namespace
 
-// Shared memory holds the warps' rings, the totals and the input.
-extern "C" __global__ void __launch_bounds__(32 * vector_warps, 1)
-    stream_vector(const __grid_constant__ ProductArguments args) {
+// Shared memory holds the warps' rings, the totals and the input. Some registers are left for small kernels to start.
+extern "C" __global__ void __maxnreg__(112) stream_vector(const __grid_constant__ ProductArguments args) {
     const Product& product = product_of(args, blockIdx.x);
     const Share share(args, product);
     const uint rings = is_float(product.linear.matrix.type) ? 0 : count_warps() * ring_bytes;

@@ -17,8 +17,8 @@ inline constexpr uint chunk_columns = 256;
 
 // stream_vector keeps its input in shared memory, as floats for float weights and otherwise in eight bits.
 // Each warp has a ring there too, unless they are floats.
-inline constexpr uint vector_warps = 20, most_group_units = 64, ring_bytes = 10240;
-inline constexpr uint vector_totals_bytes = 64 * (most_group_units + vector_warps + 2);
+inline constexpr uint vector_warps = 16, most_group_units = 64, ring_bytes = 10240;
+inline constexpr uint vector_totals_bytes = 64 * (most_group_units + vector_warps + 1);
 inline constexpr uint float_chunk_bytes = 1024, code_chunk_bytes = 384;
 
 inline constexpr uint stage_warps = 16;

@@ -98,7 +98,7 @@ Launch ProductGrids::launch_vector_twin(ProductArguments& arguments) const {
     const uint groups_in_processor = for_floats ? 2 : 1, wanted = traits_.n_processors * groups_in_processor;
     uint n_units = 1;
     while (number_groups(arguments, n_units) * height() > wanted && n_units < most_group_units) ++n_units;
-    uint n_warps = std::min(16 / groups_in_processor, n_units * n_chunks_);
+    uint n_warps = std::min(vector_warps / groups_in_processor, n_units * n_chunks_);
     while (vector_shared_bytes(for_floats, n_warps) > traits_.max_shared_bytes) --n_warps;
     return with_warps(launch_as("stream_vector", arguments, n_units, 1), n_warps,
                       vector_shared_bytes(for_floats, n_warps));
