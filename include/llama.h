@@ -48,6 +48,7 @@ struct llama_adapter_lora;
 struct llama_gguf;
 struct llama_gguf_writer;
 struct llama_layout;
+struct llama_outline;
 typedef struct llama_memory_i *llama_memory_t;
 
 typedef int32_t llama_token;
@@ -1014,6 +1015,10 @@ LLAMA_API struct llama_gguf *llama_gguf_init(void);             /* An empty head
 LLAMA_API void llama_gguf_free(struct llama_gguf *gguf);
 /* Like llama_gguf_open, but the first part of a split model comes with the tensors of all its parts. */
 LLAMA_API struct llama_gguf *llama_gguf_open_model(const char *path);
+/* Reads a header from a file's first bytes. Its tensors have no data. `name` is for messages. If the header goes on
+ * beyond these bytes, *out is NULL and the call succeeds. */
+LLAMA_API enum llama_status llama_gguf_read_header(const void *start, size_t size, const char *name,
+                                                   struct llama_gguf **out);
 
 LLAMA_API int32_t llama_gguf_version(const struct llama_gguf *gguf); /* These four return -1 on failure. */
 LLAMA_API int64_t llama_gguf_n_entries(const struct llama_gguf *gguf);
@@ -1149,6 +1154,83 @@ LLAMA_API uint32_t llama_model_quantize(const char *fname_inp, const char *fname
  * matrix even for the types that do, and reads no weights unless max_file_size is set. */
 LLAMA_API struct llama_gguf *llama_model_quantize_plan(const char *fname_inp,
                                                        const llama_model_quantize_params *params);
+
+/* ---- Outlines: what a model would need, without its weights ------------------------------------------------- */
+
+/* From a header with all of a model's tensors, or from settings as llama_layout_init_from_config takes them. They fail
+ * if the model could not be loaded. One thread at a time may use an outline. */
+LLAMA_API struct llama_outline *llama_outline_init(const struct llama_gguf *header);
+LLAMA_API struct llama_outline *llama_outline_init_from_config(const struct llama_gguf *config);
+LLAMA_API void llama_outline_free(struct llama_outline *outline);
+
+typedef struct llama_outline_sizes {
+    const char *architecture; /* It lasts as long as the outline. */
+    int64_t n_params;
+    int64_t n_active_params; /* Without the experts that a token does not choose. */
+    int32_t n_vocab;
+    int32_t n_ctx_train;
+    int32_t n_layers;
+    int32_t n_experts;
+    uint64_t reserved[11];
+} llama_outline_sizes;
+
+LLAMA_API enum llama_status llama_outline_get_sizes(const struct llama_outline *outline, llama_outline_sizes *out);
+
+/* Gives the tensors the types that quantizing to a mix would, or with LLAMA_FTYPE_GUESSED those that they came with.
+ * Returns the bytes of all the tensors, or -1. */
+LLAMA_API int64_t llama_outline_set_mix(struct llama_outline *outline, enum llama_ftype ftype);
+/* The same with one type for every matrix whose rows allow it. */
+LLAMA_API int64_t llama_outline_set_type(struct llama_outline *outline, enum llama_type type);
+
+/* What one device would hold. */
+typedef struct llama_plan_part {
+    uint64_t weight_bytes;
+    uint64_t table_bytes;    /* Of tables that are only looked up. They stay in the file, mapped by the host. */
+    uint64_t borrowed_bytes; /* For a GPU's cache of experts, and its stream. */
+    uint64_t context_bytes;  /* KV pages, states and checkpoints, when the context is full. */
+    uint64_t scratch_bytes;
+    int32_t n_layers;
+    int32_t n_cached_experts; /* For each layer whose experts stay on the host. */
+    int32_t n_segment;        /* The most tokens that weights are streamed for at once. 0: none are. */
+    uint64_t reserved[9];
+} llama_plan_part;
+
+/* Places the model as loading it with the default parameters would, given GPUs of this kind, total_bytes and
+ * free_bytes. They need not exist. `parts` has room for the host's, and then one for each GPU. */
+LLAMA_API enum llama_status llama_outline_plan(struct llama_outline *outline,
+                                               const struct llama_context_params *context,
+                                               const struct llama_device *gpus, int32_t n_gpus, llama_plan_part *parts);
+
+enum llama_work_kind {
+    LLAMA_WORK_KIND_PRODUCTS = 0,
+    LLAMA_WORK_KIND_EXPERTS = 1,
+    LLAMA_WORK_KIND_ATTENTION = 2,
+    LLAMA_WORK_KIND_SCANS = 3,
+    LLAMA_WORK_KIND_REST = 4, /* What every op costs besides: its call, and the values that it reads and writes. */
+};
+
+/* All the ops of one kind on one device. */
+typedef struct llama_work {
+    int32_t part;
+    enum llama_work_kind kind;
+    enum llama_type type; /* Of the matrices, for products and experts. */
+    bool hosted;          /* The matrices stay on the host, though a GPU runs their layer. */
+    double calls;
+    double bytes; /* Of weights, cached keys and values, and states. */
+    double multiply_adds;
+    double values;
+    uint64_t reserved[2];
+} llama_work;
+
+/* What the latest plan makes of n_tokens that follow `depth` others, with only the last one's logits. It writes up to
+ * `capacity` entries, and returns how many there are, or -1. Setting a mix or a type ends a plan. */
+LLAMA_API int32_t llama_outline_count_work(const struct llama_outline *outline, int32_t n_tokens, int32_t depth,
+                                           llama_work *work, int32_t capacity);
+
+/* Loads the model on one device with noise for weights, and times one such micro-batch n_repeats times, after once
+ * to warm up. An n_threads of 0 is a context's default. */
+LLAMA_API enum llama_status llama_outline_time(struct llama_outline *outline, const char *device, int32_t n_threads,
+                                               int32_t n_tokens, int32_t depth, double *seconds, int32_t n_repeats);
 
 /* ---- Architectures, for converters -------------------------------------------------------------------------- */
 

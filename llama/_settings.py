@@ -11,14 +11,14 @@ RopeScaling = Literal["none", "linear", "yarn"]
 DEFAULT_CHECKPOINTS = 8
 MAX_CHECKPOINTS = 1024
 
-_KV_TYPES = {"f16": 1, "q8_0": 8, "q4_0": 2}
+KV_TYPES = {"f16": 1, "q8_0": 8, "q4_0": 2}
 _ROPE_SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
 
 
 def memory_settings(type_k: str, type_v: str, swa_full: bool, n_checkpoints: int) -> dict[str, float]:
     return {
-        "type_k": choice("type_k", type_k, _KV_TYPES),
-        "type_v": choice("type_v", type_v, _KV_TYPES),
+        "type_k": choice("type_k", type_k, KV_TYPES),
+        "type_v": choice("type_v", type_v, KV_TYPES),
         "swa_full": flag("swa_full", swa_full),
         "n_checkpoints": integer("n_checkpoints", n_checkpoints, 0, MAX_CHECKPOINTS),
     }

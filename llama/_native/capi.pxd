@@ -17,6 +17,7 @@ cdef extern from "llama.h" nogil:
     struct llama_gguf
     struct llama_gguf_writer
     struct llama_layout
+    struct llama_outline
     struct llama_adapter_lora
     struct llama_memory_i
     ctypedef llama_memory_i *llama_memory_t
@@ -690,6 +691,59 @@ cdef extern from "llama.h" nogil:
     uint32_t llama_model_quantize(const char *fname_inp, const char *fname_out,
                                   const llama_model_quantize_params *params)
     llama_gguf *llama_model_quantize_plan(const char *fname_inp, const llama_model_quantize_params *params)
+
+    # Outlines
+
+    llama_status llama_gguf_read_header(const void *start, size_t size, const char *name, llama_gguf **out)
+    llama_outline *llama_outline_init(const llama_gguf *header)
+    llama_outline *llama_outline_init_from_config(const llama_gguf *config)
+    void llama_outline_free(llama_outline *outline)
+
+    ctypedef struct llama_outline_sizes:
+        const char *architecture
+        int64_t n_params
+        int64_t n_active_params
+        int32_t n_vocab
+        int32_t n_ctx_train
+        int32_t n_layers
+        int32_t n_experts
+
+    ctypedef struct llama_plan_part:
+        uint64_t weight_bytes
+        uint64_t table_bytes
+        uint64_t borrowed_bytes
+        uint64_t context_bytes
+        uint64_t scratch_bytes
+        int32_t n_layers
+        int32_t n_cached_experts
+        int32_t n_segment
+
+    enum llama_work_kind:
+        LLAMA_WORK_KIND_PRODUCTS
+        LLAMA_WORK_KIND_EXPERTS
+        LLAMA_WORK_KIND_ATTENTION
+        LLAMA_WORK_KIND_SCANS
+        LLAMA_WORK_KIND_REST
+
+    ctypedef struct llama_work:
+        int32_t part
+        llama_work_kind kind
+        llama_type type
+        bool hosted
+        double calls
+        double bytes
+        double multiply_adds
+        double values
+
+    llama_status llama_outline_get_sizes(const llama_outline *outline, llama_outline_sizes *out)
+    int64_t llama_outline_set_mix(llama_outline *outline, llama_ftype ftype)
+    int64_t llama_outline_set_type(llama_outline *outline, llama_type type)
+    llama_status llama_outline_plan(llama_outline *outline, const llama_context_params *context,
+                                    const llama_device *gpus, int32_t n_gpus, llama_plan_part *parts)
+    int32_t llama_outline_count_work(const llama_outline *outline, int32_t n_tokens, int32_t depth, llama_work *work,
+                                     int32_t capacity)
+    llama_status llama_outline_time(llama_outline *outline, const char *device, int32_t n_threads, int32_t n_tokens,
+                                    int32_t depth, double *seconds, int32_t n_repeats)
 
     # Architectures, for converters
 

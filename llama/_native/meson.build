@@ -10,6 +10,7 @@ modules = [
   'gguf',
   'library',
   'model',
+  'outline',
   'profile',
   'quantize',
   'routes',

@@ -19,6 +19,7 @@ from llama.cli.imatrix import imatrix
 from llama.cli.inspect import inspect
 from llama.cli.parsing import Command, Group
 from llama.cli.perplexity import perplexity
+from llama.cli.plan import plan
 from llama.cli.quantize import quantize
 from llama.cli.routes import routes
 from llama.cli.serve import serve
@@ -38,7 +39,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FOR_MODELS = cli, serve, embed, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench
-for command in (*_FOR_MODELS, hardware, config):
+for command in (*_FOR_MODELS, plan, hardware, config):
     app.command(cls=Command)(command)
 app.add_typer(routes, name="routes")
 

@@ -45,6 +45,14 @@ class Config:
             self.draft_layer = int(self.metadata[f"{architecture}.block_count"]) - 1
 
 
+def settings_of(config: dict[str, Any]) -> Header:
+    """The contents of a config.json, as the library takes them."""
+    settings = Header()
+    for name, value in _flatten(_language_settings(config) | {"keep_draft_head": False}):
+        settings.set(name, value)
+    return settings
+
+
 def _language_settings(stated: dict[str, Any]) -> dict[str, Any]:
     """Those of the language model, which a multimodal checkpoint nests, with RoPE's under one name."""
     settings = dict(stated)

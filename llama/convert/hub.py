@@ -4,10 +4,12 @@ import errno
 import hashlib
 import logging
 import re
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, constants, errors, get_session, hf_hub_download, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from llama.convert.progress import announce
@@ -67,6 +69,30 @@ class HubRepository(Repository):
         except Exception as error:
             raise self._explain(error) from error
         return Path(path)
+
+    def read_range(self, file: str, start: int, size: int) -> bytes:
+        """Downloads only those bytes."""
+        if self.outage or (self._snapshots / self._commit / file).exists():
+            return super().read_range(file, start, size)
+        url = hf_hub_url(self.label, file, revision=self._commit)
+        headers = build_hf_headers() | {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
+        data = bytearray()
+        try:
+            with get_session().stream(
+                "GET", url, headers=headers, follow_redirects=True, timeout=LISTING_TIMEOUT_SECONDS
+            ) as response:
+                if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    return b""
+                hf_raise_for_status(response)
+                # A server may ignore the range, and send the file from its start.
+                skipped = 0 if response.status_code == HTTPStatus.PARTIAL_CONTENT else start
+                for piece in response.iter_bytes():
+                    data += piece
+                    if len(data) >= skipped + size:
+                        break
+        except Exception as error:
+            raise self._explain(error) from error
+        return bytes(data[skipped : skipped + size])
 
     def _use_latest_snapshot(self) -> bool:
         try:

@@ -41,6 +41,13 @@ class Repository(ABC):
     def revision(self) -> str:
         """A hexadecimal string that changes whenever the checkpoint does."""
 
+    def read_range(self, file: str, start: int, size: int) -> bytes:
+        """Fewer bytes only at the file's end."""
+        path = self.fetch(file)
+        with accessing(path), path.open("rb") as opened:
+            opened.seek(start)
+            return opened.read(size)
+
     def has_checkpoint(self) -> bool:
         return "config.json" in self.files and bool(self._safetensors())
 

@@ -38,6 +38,7 @@ core_sources += files(
   'gpu/transfer.cpp',
   'gpu/weights.cpp',
   'host_pages.cpp',
+  'placement/footprint.cpp',
   'placement/hosting.cpp',
   'placement/placement.cpp',
   'placement/plan.cpp',
@@ -45,6 +46,7 @@ core_sources += files(
   'placement/split_graph.cpp',
   'placement/split_memory.cpp',
   'placement/split_residence.cpp',
+  'placement/workload.cpp',
   'plug_in.cpp',
   'probe.cpp',
   'reference/attention.cpp',
@@ -55,6 +57,7 @@ core_sources += files(
   'reference/retrieval.cpp',
   'reference/rows.cpp',
   'registry.cpp',
+  'rehearsal.cpp',
 )
 
 # The kernels, once for each instruction set. cpu/tiers.cpp picks one at run time.

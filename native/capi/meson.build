@@ -13,6 +13,7 @@ capi_sources += files(
   'memory.cpp',
   'metadata.cpp',
   'model.cpp',
+  'outline.cpp',
   'placement_request.cpp',
   'profile.cpp',
   'quantize.cpp',

@@ -10,23 +10,6 @@
 namespace llama::capi {
 namespace {
 
-// What is out of range is the context's to refuse.
-placement::Demand demand_of(const llama_context_params& params) {
-    check_reserved(params);
-    const auto within = [](int64_t value, int64_t low, int64_t high) {
-        return static_cast<int>(std::clamp(value, low, high));
-    };
-    return {
-        .n_ctx = within(params.n_ctx, 0, ContextOptions::max_tokens),
-        .n_ubatch = within(params.n_ubatch != 0 ? params.n_ubatch : params.n_batch, 1, ContextOptions::max_micro_batch),
-        .n_sequences = within(params.n_seq_max, 1, ContextOptions::max_sequences),
-        .n_checkpoints = within(params.n_checkpoints, 0, MemoryOptions::max_checkpoints),
-        .whole_windows = params.swa_full,
-        .key_type = static_cast<Type>(id_of(params.type_k)),
-        .value_type = static_cast<Type>(id_of(params.type_v)),
-    };
-}
-
 std::vector<float> shares_of(const float* tensor_split, size_t n_gpus) {
     if (!tensor_split) return {};
     const std::vector<float> shares(tensor_split, tensor_split + n_gpus);
@@ -66,6 +49,23 @@ std::optional<gpu::CacheMode> cache_mode_of(const llama_model_params& params) {
 }
 
 } // namespace
+
+// What is out of range is the context's to refuse.
+placement::Demand demand_of(const llama_context_params& params) {
+    check_reserved(params);
+    const auto within = [](int64_t value, int64_t low, int64_t high) {
+        return static_cast<int>(std::clamp(value, low, high));
+    };
+    return {
+        .n_ctx = within(params.n_ctx, 0, ContextOptions::max_tokens),
+        .n_ubatch = within(params.n_ubatch != 0 ? params.n_ubatch : params.n_batch, 1, ContextOptions::max_micro_batch),
+        .n_sequences = within(params.n_seq_max, 1, ContextOptions::max_sequences),
+        .n_checkpoints = within(params.n_checkpoints, 0, MemoryOptions::max_checkpoints),
+        .whole_windows = params.swa_full,
+        .key_type = static_cast<Type>(id_of(params.type_k)),
+        .value_type = static_cast<Type>(id_of(params.type_v)),
+    };
+}
 
 placement::Request placement_request(const llama_model_params& params) {
     if (id_of(params.split_mode) > LLAMA_SPLIT_MODE_TENSOR) {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "gguf/file.h"
 #include "gguf/format.h"
+#include "gguf/header.h"
 #include "gguf/identify.h"
 
 namespace llama::gguf {
@@ -16,14 +17,18 @@ struct Verdict : Error {
     using Error::Error;
 };
 
+struct CutShort : Verdict {
+    using Verdict::Verdict;
+};
+
 template <class... Parts>
 [[noreturn]] void reject(Status status, const Parts&... parts) {
     throw Verdict(status, concat(parts...));
 }
 
 [[noreturn]] void reject_as_cut(uint64_t size, const char* needer, uint64_t needed) {
-    reject(Status::bad_format, "is cut short (truncated): it has ", size, " bytes, but its ", needer, " ", needed,
-           "; download it again");
+    throw CutShort(Status::bad_format, concat("is cut short (truncated): it has ", size, " bytes, but its ", needer,
+                                              " ", needed, "; download it again"));
 }
 
 class Cursor {
@@ -152,6 +157,43 @@ uint64_t check_offsets(std::span<const TensorInfo> tensors, std::span<const uint
     return end;
 }
 
+// Returns the tensors' offsets, and the header's size.
+std::pair<std::vector<uint64_t>, size_t> parse_header(std::span<const std::byte> bytes, File& file) {
+    constexpr size_t least_entry_size = 13;
+    constexpr size_t least_tensor_size = 24;
+
+    check_magic(bytes);
+    Cursor cursor(bytes);
+    cursor.take(magic.size());
+    file.version = read_version(cursor);
+    const size_t n_tensors = cursor.count("tensors", limits::tensors, least_tensor_size);
+    const size_t n_entries = cursor.count("keys", limits::entries, least_entry_size);
+
+    for (size_t i = 0; i < n_entries; ++i) {
+        Entry entry = read_entry(cursor);
+        if (file.metadata.find(entry.key)) fail(Status::bad_format, "the key ", quote(entry.key), " appears twice");
+        file.metadata.set(std::move(entry));
+    }
+    std::vector<uint64_t> offsets;
+    for (size_t i = 0; i < n_tensors; ++i) {
+        file.add_tensor(read_tensor(cursor));
+        offsets.push_back(cursor.number<uint64_t>());
+    }
+    return {std::move(offsets), cursor.offset()};
+}
+
+auto naming_faults(const std::string& name, auto read) {
+    try {
+        return read();
+    } catch (const Verdict& verdict) {
+        fail(verdict.status(), "'", name, "' ", verdict.what());
+    } catch (const Error& error) {
+        if (error.status() == Status::unsupported)
+            fail(error.status(), "'", name, "' is not supported: ", error.what());
+        fail(Status::bad_format, "'", name, "' is corrupt: ", error.what());
+    }
+}
+
 } // namespace
 
 void File::locate_tensors(const MappedFile& mapping, std::span<const uint64_t> offsets, size_t header_size) {
@@ -167,40 +209,27 @@ void File::locate_tensors(const MappedFile& mapping, std::span<const uint64_t> o
 }
 
 File File::read(const std::string& path) {
-    constexpr size_t least_entry_size = 13;
-    constexpr size_t least_tensor_size = 24;
-
-    File file;
     const auto mapping = std::make_shared<const MappedFile>(path);
-    try {
-        check_magic(mapping->bytes());
-        Cursor cursor(mapping->bytes());
-        cursor.take(magic.size());
-        file.version = read_version(cursor);
-        const size_t n_tensors = cursor.count("tensors", limits::tensors, least_tensor_size);
-        const size_t n_entries = cursor.count("keys", limits::entries, least_entry_size);
+    return naming_faults(path, [&] {
+        File file;
+        const auto [offsets, header_size] = parse_header(mapping->bytes(), file);
+        file.locate_tensors(*mapping, offsets, header_size);
+        file.parts_.push_back({path, mapping, offsets.size()});
+        mapping->release(mapping->bytes().first(header_size)); // all of it has been copied
+        return file;
+    });
+}
 
-        for (size_t i = 0; i < n_entries; ++i) {
-            Entry entry = read_entry(cursor);
-            if (file.metadata.find(entry.key)) fail(Status::bad_format, "the key ", quote(entry.key), " appears twice");
-            file.metadata.set(std::move(entry));
+std::optional<File> read_header(std::span<const std::byte> start, const std::string& name) {
+    return naming_faults(name, [&]() -> std::optional<File> {
+        File file;
+        try {
+            parse_header(start, file);
+        } catch (const CutShort&) {
+            return std::nullopt;
         }
-        std::vector<uint64_t> offsets;
-        for (size_t i = 0; i < n_tensors; ++i) {
-            file.add_tensor(read_tensor(cursor));
-            offsets.push_back(cursor.number<uint64_t>());
-        }
-        file.locate_tensors(*mapping, offsets, cursor.offset());
-        file.parts_.push_back({path, mapping, n_tensors});
-        mapping->release(mapping->bytes().first(cursor.offset())); // all of it has been copied
-    } catch (const Verdict& verdict) {
-        fail(verdict.status(), "'", path, "' ", verdict.what());
-    } catch (const Error& error) {
-        if (error.status() == Status::unsupported)
-            fail(error.status(), "'", path, "' is not supported: ", error.what());
-        fail(Status::bad_format, "'", path, "' is corrupt: ", error.what());
-    }
-    return file;
+        return file;
+    });
 }
 
 } // namespace llama::gguf

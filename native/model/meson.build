@@ -7,6 +7,7 @@ core_sources += files(
   'hyperparameters.cpp',
   'keys.cpp',
   'model.cpp',
+  'outline.cpp',
   'rope.cpp',
   'weight_source.cpp',
 )

@@ -67,6 +67,9 @@ def test_structs_keep_their_sizes():
         "llama_model_tensor_override": 16,
         "llama_model_kv_override": 264,
         "llama_model_quantize_params": 256,
+        "llama_outline_sizes": 128,
+        "llama_plan_part": 128,
+        "llama_work": 64,
         "llama_layout_tensor": 128,
     }
 

@@ -9,7 +9,7 @@ from capi.binding import PROTOTYPES, c, refused, succeeds, types
 from capi.session import Session, fresh_logits, load_model, new_context
 
 HANDLE = re.compile(
-    r"(?:const )?(?:struct )?llama_(model|vocab|context|sampler|gguf_writer|gguf|layout|memory_t) (?!\*\*)"
+    r"(?:const )?(?:struct )?llama_(model|vocab|context|sampler|gguf_writer|gguf|layout|outline|memory_t) (?!\*\*)"
 )
 CALLS = {
     name.removeprefix("llama_"): found[1] for _, name, parameters in PROTOTYPES if (found := HANDLE.match(parameters))
@@ -46,6 +46,7 @@ def freed(model_path, tmp_path):
         "gguf": header,
         "gguf_writer": c.gguf_writer_open(header, bytes(tmp_path / "out.gguf")),
         "layout": c.layout_init(c.model_get_gguf(model)),
+        "outline": c.outline_init(c.model_get_gguf(model)),
     }
     assert all(handles.values())
     with succeeds():

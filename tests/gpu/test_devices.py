@@ -36,7 +36,7 @@ def test_the_command_lists_them_and_software_is_never_the_default():
     assert [device["name"] for device in listing["devices"]] == [device.name for device in llama.devices()]
     defaults = {device["kind"] for device in listing["devices"] if device["is_default"]}
     assert defaults in ({"cpu"}, {"discrete"}, {"integrated"})
-    lines = python("-m", "llama", "hardware", LLAMA_DEVICE="abacus").stdout.splitlines()
+    lines = python("-m", "llama", "hardware", LLAMA_DEVICE="abacus").stdout.partition("\n\n")[0].splitlines()
     assert f"{listing['devices'][0]['tier']} kernels" in lines[0]
     assert len(lines) == len(listing["devices"]) + len(listing["remarks"])
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -14,6 +15,8 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.gated = set()
         self.status = None  # if set, the answer to every request
+        self.takes_ranges = True
+        self.ranges = []  # each a file, its first byte and its last
         self.requests = []
         self.downloads = []
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -54,6 +57,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(401, {"X-Error-Code": "GatedRepo"})
         if file not in files:
             return self._answer(404, {"X-Error-Code": "EntryNotFound"})
+        if hub.takes_ranges and (wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+            first, last = map(int, wanted.groups())
+            hub.ranges.append((file, first, last))
+            return self._answer(206 if first < len(files[file]) else 416, body=files[file][first : last + 1])
         if self.command == "GET":
             hub.downloads.append(file)
         etag = hashlib.sha256(files[file]).hexdigest()

@@ -16,10 +16,8 @@ constexpr size_t mebibyte = size_t{1} << 20;
 std::string in_mebibytes(size_t bytes) { return concat(divide_up(bytes, mebibyte), " MiB"); }
 std::string counted(int count, const char* noun) { return concat(count, " ", noun, count == 1 ? "" : "s"); }
 
-// The margin is for the driver, for other programs, and for what no plan foresees, such as adapters.
 size_t room_on(const Gpu& gpu, size_t budget) {
-    const size_t margin = std::clamp(gpu.info().total_bytes / 16, 384 * mebibyte, 1024 * mebibyte);
-    const size_t free = gpu.free_bytes(), room = free - std::min(free, margin);
+    const size_t room = room_in(gpu.info().total_bytes, gpu.free_bytes());
     return budget > 0 ? std::min(room, budget) : room;
 }
 

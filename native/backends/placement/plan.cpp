@@ -20,16 +20,6 @@ constexpr size_t usual_checkpointers = 4;
 // By then computing a segment takes about as long as uploading its weights. Each token more takes a little memory.
 constexpr int usual_segment = 4096, least_pieces_in_segment = 8;
 
-// A type that does not suit is the context's to refuse.
-MemoryLayout with_types(MemoryLayout memory, const Demand& context) {
-    const auto suits = [](Type type, int size) { return is_kv_type(type) && size % info(type).block_size == 0; };
-    for (KvShape& cache : memory.caches) {
-        if (suits(context.key_type, cache.key_size)) cache.key_type = context.key_type;
-        if (suits(context.value_type, cache.value_size)) cache.value_type = context.value_type;
-    }
-    return memory;
-}
-
 // A window's pages last until a whole segment has run.
 size_t bytes_beside_weights(const Plan::Part& part, Demand context, int longest_segment) {
     context.n_ubatch = std::max(context.n_ubatch, longest_segment);
@@ -273,8 +263,22 @@ Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& w
     return Planner(graph, room, wishes, draft_head).plan();
 }
 
-size_t bytes_of_context(MemoryLayout memory, const Demand& context) {
-    memory = with_types(std::move(memory), context);
+size_t room_in(size_t total_bytes, size_t free_bytes) {
+    const size_t margin = std::clamp(total_bytes / 16, size_t{384} << 20, size_t{1024} << 20);
+    return free_bytes - std::min(free_bytes, margin);
+}
+
+// A type that does not suit is the context's to refuse.
+MemoryLayout with_types(MemoryLayout memory, const Demand& context) {
+    const auto suits = [](Type type, int size) { return is_kv_type(type) && size % info(type).block_size == 0; };
+    for (KvShape& cache : memory.caches) {
+        if (suits(context.key_type, cache.key_size)) cache.key_type = context.key_type;
+        if (suits(context.value_type, cache.value_size)) cache.value_type = context.value_type;
+    }
+    return memory;
+}
+
+ByPool<size_t> pages_of_context(const MemoryLayout& memory, const Demand& context) {
     const auto pages_for = [](size_t n_tokens) { return divide_up(n_tokens, size_t{page_slots}); };
     // Each sequence may end in a part of a page, and has a copy of its state to fall back on.
     const size_t n_sequences = context.n_sequences;
@@ -286,7 +290,12 @@ size_t bytes_of_context(MemoryLayout memory, const Demand& context) {
     // A checkpoint keeps its own copy of the page that it ends in.
     if (!context.whole_windows) n_pages[Pool::window] = std::min(n_pages[Pool::window] + n_copies, n_window);
     n_pages[Pool::state] = n_copies;
+    return n_pages;
+}
 
+size_t bytes_of_context(MemoryLayout memory, const Demand& context) {
+    memory = with_types(std::move(memory), context);
+    const ByPool<size_t> n_pages = pages_of_context(memory, context);
     size_t bytes = 0;
     for (const Pool pool : all_pools) bytes += memory.uses(pool) ? gpu::bytes_of_pages(memory, pool, n_pages[pool]) : 0;
     return bytes;

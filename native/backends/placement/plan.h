@@ -70,6 +70,14 @@ struct Plan {
 Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& wishes,
                const Graph* draft_head = nullptr);
 
+// What a GPU may be given. A margin is left for the driver, for other programs, and for what no plan foresees, such as
+// adapters.
+size_t room_in(size_t total_bytes, size_t free_bytes);
+
+// With the context's types for keys and values.
+MemoryLayout with_types(MemoryLayout memory, const Demand& context);
+// The most that a full context holds.
+ByPool<size_t> pages_of_context(const MemoryLayout& memory, const Demand& context);
 // What a GPU needs for its part of a full context.
 size_t bytes_of_context(MemoryLayout memory, const Demand& context);
 

@@ -1,0 +1,76 @@
+"""Describes whatever names a model, reading only headers and settings."""
+
+import os
+from pathlib import Path
+
+from llama._native.gguf import Header
+from llama._native.outline import read_header
+from llama.convert import quants
+from llama.convert.files import quote, quote_some, read_json_object
+from llama.convert.repository import Repository
+from llama.convert.resolve import open_repository
+from llama.convert.source import parse_source
+from llama.errors import ModelFormatError, ModelNotFoundError
+from llama.fit.description import Description
+
+FIRST_READ = 1 << 16  # enough for a later part of a split model
+GROWTH = 4
+
+
+def describe(source: str | os.PathLike[str]) -> Description:
+    """For a GGUF file, a config.json, a folder, "org/repo" or "org/repo:QUANT".
+
+    A repository is described by the GGUF file that `Model` would take from it, or else by its config.json.
+    """
+    place, quant = parse_source(source)
+    if isinstance(place, Path) and not place.is_dir():
+        if place.suffix.lower() == ".json":
+            return Description.from_config(read_json_object(place), name=str(place))
+        return Description.from_header(Header(place, all_parts=True), name=place.name)
+    with open_repository(place, progress=False) as repository:
+        if file := _model_file(repository, quant):
+            return _describe_file(repository, file)
+        if "config.json" not in repository.files:
+            raise ModelNotFoundError(f"'{repository.label}' has neither a GGUF file nor a config.json")
+        return Description.from_config(read_json_object(repository.fetch("config.json")), name=repository.label)
+
+
+def describe_hub_file(repo_id: str, file: str) -> Description:
+    """For a GGUF file on the Hub, or the first part of a split one."""
+    with open_repository(repo_id, progress=False) as repository:
+        return _describe_file(repository, file)
+
+
+def _model_file(repository: Repository, quant: str | None) -> str | None:
+    """Any file shows the shape of a model that the repository lacks in this mix, if no config.json does."""
+    models = quants.model_files(repository.files)
+    found = quants.matching(models, quant) if quant else []
+    if len(found) > 1:
+        raise ModelNotFoundError(
+            f"several files of '{repository.label}' fit; put one's name after a colon: {quote_some(found, 20)}"
+        )
+    if not found and not repository.has_checkpoint():
+        found = quants.preferred(models) or models
+    return found[0] if found else None
+
+
+def _describe_file(repository: Repository, file: str) -> Description:
+    parts = quants.parts_of(file)
+    if absent := sorted(set(parts) - set(repository.files)):
+        raise ModelNotFoundError(f"'{repository.label}' lacks {quote_some(absent)}")
+    description = Description.from_header(*(_header(repository, part) for part in parts), name=repository.label)
+    # A publisher's own mix, such as UD-Q4_K_XL, has only the file's name to go by.
+    description.stored_quant = quants.quant_of(file) or description.stored_quant
+    return description
+
+
+def _header(repository: Repository, file: str) -> Header:
+    """The library bounds a header's size, and so this loop."""
+    start = b""
+    while True:
+        wanted = max(FIRST_READ, (GROWTH - 1) * len(start))
+        start += (more := repository.read_range(file, len(start), wanted))
+        if header := read_header(start, f"{repository.label}/{file}"):
+            return header
+        if len(more) < wanted:
+            raise ModelFormatError(f"{quote(file)} of '{repository.label}' is cut short: it ends within its header")
