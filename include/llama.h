@@ -45,6 +45,7 @@ struct llama_vocab;
 struct llama_context;
 struct llama_sampler;
 struct llama_adapter_lora;
+struct llama_media;
 struct llama_gguf;
 struct llama_gguf_writer;
 struct llama_layout;
@@ -236,7 +237,9 @@ struct llama_model_params {
     /* Matrices that a GPU has no room for pass through it for prompts of at least so many tokens. 0: from where that
      * is measured to pay. Negative: never. */
     int32_t stream_from;
-    uint64_t reserved[21];
+    const char *mmproj;      /* A projector's file, with which the model takes images or audio. NULL: none. */
+    bool mmproj_is_optional; /* If that cannot be used, warn and go on without it. */
+    uint64_t reserved[19];
 };
 
 LLAMA_API struct llama_model_params llama_model_default_params(void);
@@ -258,6 +261,7 @@ LLAMA_API int32_t llama_model_n_gpu_layers(const struct llama_model *model); /* 
 /* -1 on failure. With vocab_only, a size that the file does not state is 0. */
 LLAMA_API int32_t llama_model_n_ctx_train(const struct llama_model *model);
 LLAMA_API int32_t llama_model_n_embd(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_embd_inp(const struct llama_model *model); /* Of each vector in llama_batch.embd. */
 LLAMA_API int32_t llama_model_n_layer(const struct llama_model *model);
 LLAMA_API int32_t llama_model_n_layer_nextn(const struct llama_model *model); /* Those of a multi-token head. */
 LLAMA_API int32_t llama_model_n_head(const struct llama_model *model);
@@ -631,6 +635,52 @@ typedef struct llama_device_probe {
 /* Measures one device, such as "cpu" or "cuda:0", with the context's model and threads, wherever the model is. It takes
  * a few seconds, and up to 512 MiB of the device, outside any vram_budget. */
 LLAMA_API enum llama_status llama_probe_device(struct llama_context *ctx, const char *device, llama_device_probe *out);
+
+/* ---- Images and audio --------------------------------------------------------------------------------------- */
+
+enum llama_modality {
+    LLAMA_MODALITY_IMAGE = 0,
+    LLAMA_MODALITY_AUDIO = 1,
+};
+
+/* What the model's chat template writes for one image or sound, all of which its tokens replace. NULL if the model
+ * takes none. The padding is plain text for both sides of the marker, to be tokenized with its neighbours. */
+LLAMA_API const char *llama_model_media_marker(const struct llama_model *model, enum llama_modality modality);
+LLAMA_API const char *llama_model_media_padding(const struct llama_model *model, enum llama_modality modality);
+
+/* Three bytes a pixel, red first, row after row: up to 65,536 a side and 2^28 in all. They are resized and tiled as the
+ * model wants, and not needed afterwards. With max_tokens above 0, it has at most so many vectors, or as few as the
+ * model allows. Media keep their model alive, and threads and contexts may share them. */
+LLAMA_API struct llama_media *llama_media_init_from_image(const struct llama_model *model, const uint8_t *rgb,
+                                                          int32_t width, int32_t height, int32_t max_tokens);
+/* Up to an hour of one channel, from -1 to 1, at 1,000 to 768,000 samples a second. */
+LLAMA_API struct llama_media *llama_media_init_from_audio(const struct llama_model *model, const float *samples,
+                                                          size_t n_samples, int32_t sample_rate);
+LLAMA_API void llama_media_free(struct llama_media *media);
+
+/* What stands for it in a prompt: ordinary tokens that frame it, and an id below -1 for each of its vectors. Those
+ * follow from its content, so two prompts that agree in a whole run of them have the same media there. */
+LLAMA_API const llama_token *llama_media_tokens(const struct llama_media *media);
+LLAMA_API int32_t llama_media_n_tokens(const struct llama_media *media); /* These four are -1 on failure. */
+LLAMA_API int32_t llama_media_n_vectors(const struct llama_media *media);
+LLAMA_API int32_t llama_media_n_encoded(const struct llama_media *media); /* Vectors that it has computed and keeps. */
+/* The least count of its tokens, from n_tokens up, after which a batch may end. Gemma's see the rest of their image. */
+LLAMA_API int32_t llama_media_next_cut(const struct llama_media *media, int32_t n_tokens);
+
+typedef struct llama_media_place {
+    const struct llama_media *media;
+    llama_seq_id seq_id; /* The first that its tokens are in. */
+    llama_pos pos;       /* Of its first token, which may be in an earlier batch. */
+} llama_media_place;
+
+/* As llama_decode, for a batch that has tokens of these media. It encodes the vectors that it meets, unless that has
+ * been done. Each takes one position, as any token does: a multi-section RoPE is seen to, for later tokens too. */
+LLAMA_API int32_t llama_decode_media(struct llama_context *ctx, struct llama_batch batch,
+                                     const llama_media_place *places, size_t n_places);
+/* Optional: encodes it now, on the context's threads. Unless `vectors` is NULL, it receives them as llama_batch.embd
+ * takes them, each of llama_model_n_embd_inp floats. */
+LLAMA_API enum llama_status llama_media_encode(struct llama_context *ctx, const struct llama_media *media,
+                                               float *vectors);
 
 /* ---- Routes: which experts tokens choose --------------------------------------------------------------------- */
 
@@ -1271,11 +1321,15 @@ typedef struct llama_layout_tensor {
     uint64_t reserved[6];
 } llama_layout_tensor;
 
+/* The type of projector that checkpoints of a model_type have. NULL if they have none that converts. */
+LLAMA_API const char *llama_projector_type_for(const char *model_type);
 /* Every tensor that a model with this metadata has or may have, in the order that it uses them. */
 LLAMA_API struct llama_layout *llama_layout_init(const struct llama_gguf *metadata);
 /* The same for a checkpoint. `config` holds the settings of its language model from config.json: nested keys joined
  * by dots, RoPE's under "rope.", numbers as INT64 or FLOAT64, and null as an empty array. With
- * "keep_draft_head" true, the layout also has the multi-token head of a family that can run one. */
+ * "keep_draft_head" true, the layout also has the multi-token head of a family that can run one.
+ * With "projection_width", the width of the language model, the layout is that of the projector. Then `config` holds
+ * all of config.json, with lists of lists made flat, and the preprocessor's settings under "processor.". */
 LLAMA_API struct llama_layout *llama_layout_init_from_config(const struct llama_gguf *config);
 /* The model's metadata. A checkpoint's also has three keys for the converter alone: checkpoint.tied (its embedding is
  * its output matrix), checkpoint.renames (prefixes of tensor names, each followed by its replacement) and

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from llama._arguments import flag, token_ids
 from llama._native.library import has_gpu
+from llama._native.media import MODALITIES, media_marker
 from llama._native.model import ModelHandle
 from llama._owner import Owner
 from llama._placement import ExpertCache, SplitMode, placement_settings
@@ -27,6 +28,8 @@ class Model(Owner[ModelHandle]):
 
     Args:
         source: A GGUF file, a checkpoint folder, "org/repo" or "org/repo:QUANT". Checkpoints are converted once.
+        mmproj: The projector with which it takes images or audio: a file, or a folder or "org/repo" that has one.
+            None: that of the source, if it has one. False: none.
         n_gpu_layers: The most layers to put on GPUs, if there are any. "auto", "all" or -1: as many as fit.
         device: "cpu", "reference" for the scalar oracle, or GPUs such as "vulkan" or "cuda:0,cuda:1". An absent one is
             an error. None: as the environment's LLAMA_DEVICE says, or else the fastest.
@@ -55,6 +58,7 @@ class Model(Owner[ModelHandle]):
         self,
         source: str | os.PathLike[str],
         *,
+        mmproj: str | os.PathLike[str] | Literal[False] | None = None,
         n_gpu_layers: int | Literal["auto", "all"] = "auto",
         device: str | None = None,
         room_for: int | Mapping[str, Any] | None = None,
@@ -71,7 +75,7 @@ class Model(Owner[ModelHandle]):
         check_tensors: bool = False,
         progress: bool = True,
     ) -> None:
-        from llama.convert import resolve_model
+        from llama.convert import find_projector, named_projector, resolve_model
 
         # Mistakes are found before what may be a long download.
         options = placement_settings(
@@ -94,7 +98,14 @@ class Model(Owner[ModelHandle]):
         }
         if "\0" in os.fsdecode(source):
             raise ValueError("the model's name holds a NUL character")
-        self._path: Path = resolve_model(source, progress=flag("progress", progress))
+        if not (mmproj is None or mmproj is False or isinstance(mmproj, (str, os.PathLike))):
+            raise TypeError(f"mmproj must be a path, None or False, not {type(mmproj).__name__}")
+        progress = flag("progress", progress)
+        projector = named_projector(mmproj, progress=progress) if mmproj and not vocab_only else None
+        self._path: Path = resolve_model(source, progress=progress)
+        if mmproj is None and not vocab_only:
+            projector = find_projector(source, self._path, progress=progress)
+        options |= {"mmproj": projector and os.fsencode(projector), "mmproj_is_optional": mmproj is None}
         self._reference = ModelHandle(os.fsencode(self._path), **options)
         self._embedder = Embedder(self._reference)
         if options["n_gpu_layers"] > 0 and device is None and not vocab_only and not has_gpu():
@@ -112,6 +123,11 @@ class Model(Owner[ModelHandle]):
     def path(self) -> Path:
         """The GGUF file that was loaded."""
         return self._path
+
+    @property
+    def modalities(self) -> frozenset[str]:
+        """What its messages may hold: "text", and with a projector "image" or "audio"."""
+        return frozenset({"text", *(kind for kind in MODALITIES if media_marker(self._handle, kind))})
 
     @property
     def n_vocab(self) -> int:

@@ -5,7 +5,8 @@ kernel_libraries = []
 capi_sources = []
 
 # The layers, lowest first. Each includes only those before it, and lists its files in core_sources.
-foreach layer : ['base', 'quant', 'gguf', 'graph', 'backends', 'text', 'sampling', 'memory', 'model', 'runtime']
+layers = ['base', 'quant', 'gguf', 'graph', 'backends', 'text', 'sampling', 'memory', 'model', 'media', 'runtime']
+foreach layer : layers
   core_sources = []
   subdir(layer)
   core_libraries += static_library(

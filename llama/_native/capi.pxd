@@ -166,6 +166,8 @@ cdef extern from "llama.h" nogil:
         bool room_for_nextn
         llama_expert_cache expert_cache
         int32_t stream_from
+        const char *mmproj
+        bool mmproj_is_optional
 
     llama_model_params llama_model_default_params()
     llama_model *llama_model_load_from_file(const char *path_model, llama_model_params params)
@@ -349,6 +351,34 @@ cdef extern from "llama.h" nogil:
     llama_batch llama_batch_init(int32_t n_tokens, int32_t embd, int32_t n_seq_max)
     void llama_batch_free(llama_batch batch)
     int32_t llama_encode(llama_context *ctx, llama_batch batch)
+
+    enum llama_modality:
+        LLAMA_MODALITY_IMAGE
+        LLAMA_MODALITY_AUDIO
+
+    struct llama_media:
+        pass
+
+    ctypedef struct llama_media_place:
+        const llama_media *media
+        llama_seq_id seq_id
+        llama_pos pos
+
+    int32_t llama_model_n_embd_inp(const llama_model *model)
+    const char *llama_model_media_marker(const llama_model *model, llama_modality modality)
+    const char *llama_model_media_padding(const llama_model *model, llama_modality modality)
+    llama_media *llama_media_init_from_image(const llama_model *model, const unsigned char *rgb, int32_t width,
+                                             int32_t height, int32_t max_tokens)
+    llama_media *llama_media_init_from_audio(const llama_model *model, const float *samples, size_t n_samples,
+                                             int32_t sample_rate)
+    void llama_media_free(llama_media *media)
+    const llama_token *llama_media_tokens(const llama_media *media)
+    int32_t llama_media_n_tokens(const llama_media *media)
+    int32_t llama_media_n_vectors(const llama_media *media)
+    int32_t llama_media_n_encoded(const llama_media *media)
+    int32_t llama_media_next_cut(const llama_media *media, int32_t n_tokens)
+    int32_t llama_decode_media(llama_context *ctx, llama_batch batch, const llama_media_place *places, size_t n_places)
+
     int32_t llama_decode(llama_context *ctx, llama_batch batch)
     void llama_synchronize(llama_context *ctx)
     llama_status llama_set_nextn(llama_context *ctx, bint follow)
@@ -748,6 +778,7 @@ cdef extern from "llama.h" nogil:
     # Architectures, for converters
 
     const char *llama_architecture_for(const char *model_type)
+    const char *llama_projector_type_for(const char *model_type)
 
     enum llama_quant_class:
         LLAMA_QUANT_CLASS_EXACT

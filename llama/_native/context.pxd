@@ -9,6 +9,7 @@ cdef class ContextHandle:
     cdef SignalWatch watch
     cdef list held  # An array of tokens for each sequence.
     cdef list encoded  # Likewise, of what the encoder has read.
+    cdef dict media  # For a sequence, the images and sounds among its tokens, held or to come, by their positions.
     cdef dict first_edited  # For a sequence that remove() has changed, where it stops matching a fresh run.
     cdef list adapters
     cdef bint decoding
@@ -21,6 +22,7 @@ cdef class ContextHandle:
     cdef int check_idle(self) except -1
     cdef int cut(self, int seq, int length) except -1
     cdef int n_computed(self, int seq)
+    cdef object behind(self, int seq)
     cdef int catch_up(self, int seq) except -1
     cdef int close_gap(self, int seq, int start, int stop) except -1
     cdef list scope(self, seq)
@@ -29,5 +31,5 @@ cdef class ContextHandle:
     cdef list extend(self, dict runs, dict wanted, list shapes)
     cdef int fill(self, capi.llama_batch *batch, dict runs, dict wanted) except -1
     cdef int run(self, dict runs, dict wanted, bint encoding) except -1
-    cdef int submit(self, capi.llama_batch batch, bint encoding) except -1
+    cdef int submit(self, capi.llama_batch batch, bint encoding, bytearray places=*) except -1
     cdef int copy_logits(self, list results) except -1

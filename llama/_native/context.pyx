@@ -11,6 +11,7 @@ from llama._native cimport capi
 from llama._native.adapter cimport set_adapters
 from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
 from llama._native.errors cimport check, last_error
+from llama._native.media cimport pack_places
 from llama._native.model cimport ModelHandle
 
 import logging
@@ -63,6 +64,14 @@ cdef list split_lists(joined, int count):
     return lists + [array("i") for _ in range(count - len(lists))]
 
 
+cdef dict media_after_removal(dict media, int start, int stop):
+    for first, item in media.items():
+        end = first + len(item.tokens)
+        if first < start < end or first < stop < end:
+            raise ValueError(f"an image or a sound has tokens {first} to {end}: remove all of them or none")
+    return {at - (stop - start) * (at >= stop): item for at, item in media.items() if not start <= at < stop}
+
+
 cdef int apply_settings(capi.llama_context_params *params, dict settings) except -1:
     """Sets the fields that `settings` names, and leaves the rest."""
     params.type_k = settings.get("type_k", params.type_k)
@@ -111,6 +120,7 @@ cdef class ContextHandle:
         self.keeps_checkpoints = params.n_checkpoints > 0 and (self.is_recurrent or self.window > 0)
         self.held = [array("i") for _ in range(n_seq_max)]
         self.encoded = [array("i") for _ in range(n_seq_max)]
+        self.media = {}
         self.first_edited = {}
         self.lock = threading.RLock()
 
@@ -171,6 +181,7 @@ cdef class ContextHandle:
                 capi.llama_memory_clear(self.memory, False)
             for tokens in self.held + self.encoded:
                 del tokens[:]
+            self.media.clear()
             self.first_edited.clear()
 
     def use_adapters(self, list scaled):
@@ -197,12 +208,15 @@ cdef class ContextHandle:
             if start == stop:
                 return
             rest = tokens[stop:]
-            if rest and capi.llama_memory_can_shift(self.memory):
+            moved = media_after_removal(self.media.get(seq, {}), start, stop) if rest else self.media.get(seq, {})
+            # With a multi-section RoPE, media take fewer positions than they have tokens, so no shift closes their gap.
+            if rest and min(tokens[start:stop]) >= 0 and capi.llama_memory_can_shift(self.memory):
                 self.catch_up(seq)
                 self.close_gap(seq, start, stop)
             else:
                 self.cut(seq, start)
                 tokens.extend(rest)
+            self.media[seq] = moved
 
     def checkpoint(self, int seq):
         with self.lock:
@@ -219,6 +233,7 @@ cdef class ContextHandle:
             capi.llama_memory_seq_cp(self.memory, source, target, -1, -1)
             raise_if_failed()
             self.held[target], self.encoded[target] = tokens, encoded
+            self.media[target] = self.media.get(source, {})
             if source in self.first_edited:
                 self.first_edited[target] = self.first_edited[source]
             else:
@@ -283,6 +298,11 @@ cdef class ContextHandle:
             self.check_idle()
             return self.extend(runs, wanted, [(wanted[seq], self.model.n_vocab) for seq in runs])
 
+    def place(self, int seq, dict media):
+        """Names all the media that a sequence's tokens, held or to come, stand for."""
+        with self.lock:
+            self.media[seq] = media
+
     def rewind(self, int seq, int length):
         """Keeps as many of the first `length` tokens as need no computing again. Returns how many that is."""
         with self.lock:
@@ -308,7 +328,10 @@ cdef class ContextHandle:
     def match(self, int seq, tokens):
         """How many of an array's first tokens the sequence holds, as a fresh run would have left them."""
         with self.lock:
-            n_same = common_prefix(self.held[seq], tokens)
+            n_same, n_both = common_prefix(self.held[seq], tokens), min(len(self.held[seq]), len(tokens))
+            # One id says too little of an image for two that differ to share it.
+            while 0 < n_same < n_both and tokens[n_same - 1] < 0 and tokens[n_same] < 0:
+                n_same -= 1
             return min(n_same, self.first_edited.get(seq, n_same))
 
     def has_encoded(self, int seq, tokens):
@@ -401,8 +424,15 @@ cdef class ContextHandle:
     cdef int n_computed(self, int seq):
         return capi.llama_memory_seq_pos_max(self.memory, seq) + 1
 
+    cdef object behind(self, int seq):
+        """The recorded tokens that are to be computed again."""
+        tokens = self.held[seq][self.n_computed(seq):]
+        if tokens and min(tokens) < 0 and not self.media.get(seq):
+            raise ValueError(f"sequence {seq} must read an image or a sound again, which its saved state does not hold")
+        return tokens
+
     cdef int catch_up(self, int seq) except -1:
-        if behind := self.held[seq][self.n_computed(seq):]:
+        if behind := self.behind(seq):
             self.run({seq: behind}, {}, False)
         return 0
 
@@ -448,6 +478,7 @@ cdef class ContextHandle:
         """Records a loaded sequence's tokens. A C program may have left some out: returns how many that drops."""
         cdef int n_unnamed = max(self.n_computed(seq) - len(tokens), 0)
         self.held[seq], self.encoded[seq] = tokens, encoded
+        self.media.pop(seq, None)
         self.first_edited.pop(seq, None)
         self.cut(seq, len(tokens))
         return n_unnamed
@@ -465,7 +496,7 @@ cdef class ContextHandle:
 
         results = [new_logits(shape) for shape in shapes]
         try:
-            self.run({seq: self.held[seq][self.n_computed(seq):] + runs[seq] for seq in runs}, wanted, False)
+            self.run({seq: self.behind(seq) + runs[seq] for seq in runs}, wanted, False)
             if any(wanted.values()):
                 self.copy_logits(results)
         except BaseException:
@@ -498,12 +529,14 @@ cdef class ContextHandle:
             raise last_error()
         try:
             self.fill(&batch, runs, wanted)
-            return self.submit(batch, encoding)
+            return self.submit(batch, encoding, pack_places({seq: self.media.get(seq, {}) for seq in runs}))
         finally:
             capi.llama_batch_free(batch)
 
-    cdef int submit(self, capi.llama_batch batch, bint encoding) except -1:
+    cdef int submit(self, capi.llama_batch batch, bint encoding, bytearray places=None) except -1:
         cdef int32_t status
+        cdef size_t n_places = len(places) // sizeof(capi.llama_media_place) if places else 0
+        cdef const capi.llama_media_place *first = <capi.llama_media_place *>address_of(places) if places else NULL
         # One token is soon done, and looking for signals would make it wait for the GIL.
         cdef capi.llama_abort_callback callback = NULL
         if batch.n_tokens > 1 and sees_signals():
@@ -511,7 +544,10 @@ cdef class ContextHandle:
         capi.llama_set_abort_callback(self.context, callback, <void *>self.watch)
         self.decoding = True
         with nogil:
-            status = capi.llama_encode(self.context, batch) if encoding else capi.llama_decode(self.context, batch)
+            if encoding:
+                status = capi.llama_encode(self.context, batch)
+            else:
+                status = capi.llama_decode_media(self.context, batch, first, n_places)
         self.decoding = False
         self.watch.raise_if_interrupted()
         if status != 0:

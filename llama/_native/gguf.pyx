@@ -114,6 +114,13 @@ def architecture_for(str model_type):
     return None if name == NULL else to_text(name)
 
 
+def projector_type_for(str model_type):
+    """Likewise, the type of their projector."""
+    cdef bytes raw = to_bytes(model_type if model_type.isprintable() else "")
+    cdef const char *name = capi.llama_projector_type_for(raw)
+    return None if name == NULL else to_text(name)
+
+
 cdef tuple to_shape(const int64_t *shape, int n_dims):
     return tuple([shape[i] for i in range(n_dims)])
 

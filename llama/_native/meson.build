@@ -9,6 +9,7 @@ modules = [
   'errors',
   'gguf',
   'library',
+  'media',
   'model',
   'outline',
   'profile',

@@ -44,7 +44,8 @@ cdef class ModelHandle:
 
     def __cinit__(self, bytes path, *, bytes device, int n_gpu_layers, int split_mode, int main_gpu, list tensor_split,
                   uint64_t vram_budget, int n_cpu_moe, int expert_cache, int stream_from, dict room_for,
-                  bint vocab_only, bint repack, bint use_mmap, bint check_tensors):
+                  bint vocab_only, bint repack, bint use_mmap, bint check_tensors, bytes mmproj,
+                  bint mmproj_is_optional):
         shares = array("f", tensor_split + [0] * <int>capi.llama_max_devices())
         cdef capi.llama_context_params context = context_params(room_for)
         cdef SignalWatch watch = SignalWatch()
@@ -67,6 +68,9 @@ cdef class ModelHandle:
         params.use_extra_bufts = repack
         params.use_mmap = use_mmap
         params.check_tensors = check_tensors
+        if mmproj is not None:
+            params.mmproj = mmproj
+        params.mmproj_is_optional = mmproj_is_optional
         if sees_signals():
             params.progress_callback = keep_loading
             params.progress_callback_user_data = <void *>watch

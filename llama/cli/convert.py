@@ -23,7 +23,10 @@ def convert(
         str | None, typer.Option("--base", metavar="MODEL", help="For a PEFT adapter, its model. It is written as F32.")
     ] = None,
 ) -> None:
-    """Convert a safetensors checkpoint, or a PEFT adapter, to a GGUF file."""
+    """Convert a safetensors checkpoint, or a PEFT adapter, to a GGUF file.
+
+    If the model takes images or audio, its projector is written beside it, with "mmproj-" before the name.
+    """
     import llama.convert
 
     if base is None:

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 # Raise this whenever the same checkpoint would convert to a different file.
 CONVERTER_VERSION = 2
 EXACT = "unquantized"  # In place of a type: the smallest that holds a checkpoint exactly.
+PROJECTOR = "mmproj"  # Likewise: its projector, in F16.
 _USE_CACHE = "use the cache (LLAMA_ENGINE_CACHE moves it) at"
 
 
@@ -87,6 +88,19 @@ def remember(repo_id: str, quant: str | None, path: Path) -> None:
             staged.unlink()
 
 
+def lacks_projector(repo_id: str) -> bool:
+    """Whether the repository is known to have none, so that the Hub need not be asked."""
+    with suppress(OSError):
+        return (_hub_entry(repo_id) / "text-only").exists()
+    return False
+
+
+def note_projector(repo_id: str, *, is_possible: bool) -> None:
+    note = _hub_entry(repo_id) / "text-only"
+    with suppress(OSError):
+        note.unlink(missing_ok=True) if is_possible else note.touch()
+
+
 def converted(repository: Repository, weight_type: str, *, progress: bool) -> Path:
     """The checkpoint's conversion, which is made now unless it was before."""
     entry = _entry(repository)
@@ -138,12 +152,15 @@ def _make(repository: Repository, path: Path, weight_type: str, *, progress: boo
     from llama._native.quantize import Recipe
     from llama.convert.conversion import write_gguf
     from llama.convert.mixes import write_quantized
+    from llama.convert.projector import write_projector
 
-    if weight_type in (*FILE_TYPES, EXACT):
+    if weight_type == PROJECTOR:
+        write_projector(repository, path, "F16", progress=progress)
+    elif weight_type in (*FILE_TYPES, EXACT):
         write_gguf(repository, path, None if weight_type == EXACT else weight_type, progress=progress)
-        return
-    with exact_conversion(repository, progress=progress) as exact:
-        write_quantized(Recipe(weight_type), exact, path, repository.name, progress=progress)
+    else:
+        with exact_conversion(repository, progress=progress) as exact:
+            write_quantized(Recipe(weight_type), exact, path, repository.name, progress=progress)
 
 
 def _is_sound(path: Path) -> bool:

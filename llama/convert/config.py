@@ -28,7 +28,7 @@ class Config:
             stated = _language_settings(read_json_object(path))
             if reads_weights:
                 _check_quantization(stated.get("quantization_config"))
-            for name, value in _flatten(stated | modules | {"keep_draft_head": keeps_draft_head}):
+            for name, value in flatten(stated | modules | {"keep_draft_head": keeps_draft_head}):
                 settings.set(name, value)
             self.metadata, self.layout = settings.convert()
         except ModelFormatError as error:
@@ -48,7 +48,7 @@ class Config:
 def settings_of(config: dict[str, Any]) -> Header:
     """The contents of a config.json, as the library takes them."""
     settings = Header()
-    for name, value in _flatten(_language_settings(config) | {"keep_draft_head": False}):
+    for name, value in flatten(_language_settings(config) | {"keep_draft_head": False}):
         settings.set(name, value)
     return settings
 
@@ -75,14 +75,14 @@ def _check_quantization(quantization: object) -> None:
         )
 
 
-def _flatten(settings: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+def flatten(settings: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
     for name, value in settings.items():
         if not name.isascii() or not name.isprintable() or not 0 < len(name) < 256:
             continue
         if not isinstance(value, dict):
             yield prefix + name, _as_entry(value)
         elif depth < MAX_DEPTH:
-            yield from _flatten(value, f"{prefix}{name}.", depth + 1)
+            yield from flatten(value, f"{prefix}{name}.", depth + 1)
 
 
 def _as_entry(value: Any) -> object:

@@ -3,10 +3,11 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,10 +49,22 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
     stored = join_scales(list_tensors(weights))
     weight_type = weight_type or _exact_type(stored.values())
     config, plan = _plan(stored, config, Config(config_path, label, keeps_draft_head=True), weight_type, label)
+    write_plan([config.metadata, other_keys], plan, repository, output, weight_type, progress=progress)
 
+
+def write_plan(
+    metadata: Sequence[Mapping[str, Any]],
+    plan: list[PlannedTensor],
+    repository: Repository,
+    output: Path,
+    weight_type: str,
+    *,
+    progress: bool,
+) -> None:
+    """The general keys go after the first of the groups of metadata."""
     header = Header()
     general = {"general.name": repository.name, "general.quantization_version": np.uint32(QUANTIZATION_VERSION)}
-    for keys in config.metadata, general, other_keys:
+    for keys in metadata[0], general, *metadata[1:]:
         for key, value in keys.items():
             header.set(key, value)
     header.set("general.file_type", np.uint32(FILE_TYPES[weight_type]))
@@ -59,10 +72,11 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
         header.add_tensor(tensor.role.name, tensor.type, tensor.role.shape)
 
     total = sum(tensor.size for tensor in header.tensors())
+    subject = "the projector" if metadata[0]["general.architecture"] == "clip" else repository.name
     with (
         Writer(header, output) as writer,
-        byte_progress(f"Converting {repository.name} to {weight_type}", total, shown=progress) as advance,
-        closing(_encode_in_order(plan, label)) as pieces,
+        byte_progress(f"Converting {subject} to {weight_type}", total, shown=progress) as advance,
+        closing(_encode_in_order(plan, repository.label)) as pieces,
     ):
         for data in pieces:
             writer.write(data)

@@ -18,7 +18,7 @@ from llama.errors import ModelFormatError, UnsupportedModelError
 logger = logging.getLogger(__name__)
 
 # Where a multimodal checkpoint keeps its language model. Its other tensors are then left out.
-LANGUAGE_PREFIXES = {"model.language_model.": "model.", "language_model.": ""}
+LANGUAGE_PREFIXES = {"model.language_model.": "model.", "model.text_model.": "model.", "language_model.": ""}
 HEADS = ("lm_head.", "score.", "mtp.")
 # What some checkpoints store although it follows from config.json, and a multi-token head that is not kept.
 IGNORED = ["*rotary_emb.*inv_freq", "*rotary_emb.cos_cached", "*rotary_emb.sin_cached", "mtp.*"]
@@ -45,9 +45,15 @@ def plan_tensors(stored: dict[str, StoredTensor], config: Config, weight_type: s
         _tie_embeddings(config.layout, stored, label)
     if config.draft_layer is not None:
         _drop_draft_copies(config, stored)
+    return match_tensors(stored, config.layout, weight_type, label, is_tied=config.tied)
 
-    chosen = [(role, *_choose_recipe(role, stored)) for role in config.layout]
-    chosen = [(role, recipe, names) for role, recipe, names in chosen if _is_expected(role, names, stored, config)]
+
+def match_tensors(
+    stored: dict[str, StoredTensor], layout: list[LayoutTensor], weight_type: str, label: str, *, is_tied: bool = False
+) -> list[PlannedTensor]:
+    """Each stored tensor must have a use, and each role that is not optional a tensor."""
+    chosen = [(role, *_choose_recipe(role, stored)) for role in layout]
+    chosen = [(role, recipe, names) for role, recipe, names in chosen if _is_expected(role, names, stored, is_tied)]
     needed = dict.fromkeys(name for _, _, names in chosen for name in names)
     if missing := [name for name in needed if name not in stored]:
         raise ModelFormatError(f"'{label}' lacks the tensor {quote_some(missing)}, which its config.json calls for")
@@ -82,10 +88,10 @@ def has_draft_head(stored: dict[str, StoredTensor], config: Config) -> bool:
 def by_usual_names(stored: dict[str, StoredTensor], config: Config | None = None) -> dict[str, StoredTensor]:
     if any(name.startswith(tuple(LANGUAGE_PREFIXES)) for name in stored):
         kept = (*LANGUAGE_PREFIXES, *HEADS)
-        stored = {_renamed(name, LANGUAGE_PREFIXES): t for name, t in stored.items() if name.startswith(kept)}
+        stored = {renamed(name, LANGUAGE_PREFIXES): t for name, t in stored.items() if name.startswith(kept)}
     if any(name.startswith(("embed_tokens.", "layers.")) for name in stored):  # a bare decoder, as embedders are
         stored = {name if name.startswith(HEADS) else f"model.{name}": tensor for name, tensor in stored.items()}
-    stored = {_renamed(name, config.renames if config else {}): tensor for name, tensor in stored.items()}
+    stored = {renamed(name, config.renames if config else {}): tensor for name, tensor in stored.items()}
     stored = {_with_modern_suffix(name): tensor for name, tensor in stored.items()}
     patterns = IGNORED + (config.ignored if config else [])
     return {name: tensor for name, tensor in stored.items() if not any(fnmatchcase(name, p) for p in patterns)}
@@ -96,7 +102,7 @@ def _with_modern_suffix(name: str) -> str:
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
 
 
-def _renamed(name: str, prefixes: dict[str, str]) -> str:
+def renamed(name: str, prefixes: dict[str, str]) -> str:
     return next((new + name.removeprefix(old) for old, new in prefixes.items() if name.startswith(old)), name)
 
 
@@ -107,8 +113,8 @@ def _choose_recipe(role: LayoutTensor, stored: dict[str, StoredTensor]) -> tuple
     return next((option for option in options if all(name in stored for name in option[1][:1])), options[0])
 
 
-def _is_expected(role: LayoutTensor, names: list[str], stored: dict[str, StoredTensor], config: Config) -> bool:
-    if not role.optional or (role.name == "output.weight" and not config.tied):
+def _is_expected(role: LayoutTensor, names: list[str], stored: dict[str, StoredTensor], is_tied: bool) -> bool:
+    if not role.optional or (role.name == "output.weight" and not is_tied):
         return True
     return all(name in stored for name in names[:1])
 

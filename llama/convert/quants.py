@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 # The types that a checkpoint converts to, with their general.file_type.
 FILE_TYPES = {"Q8_0": 7, "F16": 1, "BF16": 32, "F32": 0}
@@ -31,6 +31,11 @@ def quant_of(file: str) -> str | None:
     return normal_quant(found[-1]) if found else None
 
 
+def without_quant(name: str) -> str:
+    """A file's name in capitals, less its quantization, its part's number and its suffix."""
+    return _QUANT.sub("", _PART.sub("", name).upper().removesuffix(".GGUF"))
+
+
 def normal_quant(quant: str) -> str:
     quant = quant.upper()
     return {"FP16": "F16", "FP32": "F32"}.get(quant, quant)
@@ -56,6 +61,15 @@ def parts_of(file: str) -> list[str]:
 def model_files(files: Iterable[str]) -> list[str]:
     """The GGUF files that are models. The first part of a split one stands for it."""
     return [file for file in files if file.lower().endswith(".gguf") and _is_model(file)]
+
+
+def projector_files(files: Iterable[str]) -> list[str]:
+    return [file for file in files if file.lower().endswith(".gguf") and "mmproj" in file.lower()]
+
+
+def projector_path(model: Path) -> Path:
+    """Where a model's projector is written."""
+    return model.with_name(f"mmproj-{model.name}")
 
 
 def _is_model(file: str) -> bool:

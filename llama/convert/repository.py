@@ -8,6 +8,7 @@ from llama.convert.files import accessing, quote, read_json_object
 from llama.convert.sentence_modules import MODULE_FILES, POOLING_FOLDER
 from llama.errors import LlamaError, ModelFormatError, ModelNotFoundError, UnsupportedModelError
 
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 SETTINGS_FILES = (
     "config.json",
     "generation_config.json",
@@ -21,6 +22,7 @@ SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
     *MODULE_FILES,
+    *PROCESSOR_FILES,
 )
 TEMPLATE_FOLDER = "additional_chat_templates/"
 WEIGHTS = "model.safetensors"

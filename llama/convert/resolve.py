@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llama.convert import cache, mixes, quants
 from llama.convert.files import output_file, quote, quote_some, refuse_to_overwrite, refuse_to_replace_other_format
-from llama.convert.repository import Folder, Repository
+from llama.convert.repository import PROCESSOR_FILES, Folder, Repository
 from llama.convert.source import parse_source
 from llama.errors import ModelFormatError, ModelNotFoundError, UnsupportedModelError
 
@@ -33,6 +33,8 @@ def resolve_model(source: str | os.PathLike[str], *, progress: bool = True) -> P
     if not repository.outage:  # A choice among part of the files holds only for now.
         for spelling in spellings:
             cache.remember(place, spelling, path)
+        signs = quants.projector_files(repository.files) or set(PROCESSOR_FILES) & set(repository.files)
+        cache.note_projector(place, is_possible=bool(signs))
     return path
 
 
@@ -45,9 +47,11 @@ def convert(
 ) -> Path:
     """Writes a safetensors checkpoint, a folder or "org/repo", as a GGUF file and returns its path.
 
-    `type` is "f16", "bf16", "f32" or "q8_0". The output appears whole or not at all.
+    `type` is "f16", "bf16", "f32" or "q8_0". The output appears whole or not at all. If the model takes images or
+    audio, its projector goes beside it, with "mmproj-" before the name.
     """
     from llama.convert.conversion import write_gguf
+    from llama.convert.projector import has_projector, write_projector
 
     weight_type = str(type).upper()
     if weight_type not in quants.FILE_TYPES:
@@ -67,6 +71,12 @@ def convert(
             )
         repository.require_checkpoint()
         write_gguf(repository, path, weight_type, progress=progress)
+        if has_projector(repository):
+            check_output(projector := quants.projector_path(path), source)
+            try:
+                write_projector(repository, projector, weight_type, progress=progress)
+            except ModelFormatError as error:
+                logger.warning("the model takes only text: %s", error)
     return path
 
 

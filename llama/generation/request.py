@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Mapping
 from time import perf_counter
 from typing import TYPE_CHECKING, SupportsIndex
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from llama._native.media import MediaHandle
     from llama._native.model import ModelHandle
     from llama.chat.parser import ReplyParser
 
@@ -34,6 +36,7 @@ class Request:
         parser: For the reply to a chat.
         is_constrained: A constraint sees each token's whole piece, so the text must have all of the first one too.
         decoder_start: With this, `tokens` begins as that alone, and the prompt is the `source` for an encoder.
+        media: The images and sounds whose tokens are in the prompt, by the index of each one's first.
     """
 
     def __init__(
@@ -50,13 +53,17 @@ class Request:
         parser: ReplyParser | None = None,
         is_constrained: bool = False,
         decoder_start: int | None = None,
+        media: Mapping[int, MediaHandle] | None = None,
     ) -> None:
-        self.tokens = token_array(prompt, model.n_vocab)
+        self.media = dict(media or {})
+        self.tokens = _checked_prompt(prompt, self.media, model.n_vocab)
         self.n_prompt = len(self.tokens)
         if self.n_prompt == 0:
             raise ValueError("the prompt is empty")
         if self.n_prompt > n_ctx:
             raise ContextFullError(f"the prompt has {self.n_prompt} tokens, and the context holds {n_ctx}")
+        if media and prompt_logprobs is not None:
+            raise ValueError("a prompt with images or audio has no prompt_logprobs")
         self.source = None
         if decoder_start is not None:
             if prompt_logprobs is not None:
@@ -84,11 +91,12 @@ class Request:
         self.needs_model = self.tokens_left > 0 or self.n_scored is not None
         self._model = model
         self._chain = chain
-        self._chain.prime(self.tokens)
+        words = [token for token in self.tokens if token >= 0] if media else self.tokens
+        self._chain.prime(words)
         self._parser = parser
         self._forced: list[int] = []
         self._has_called = False
-        begins_text = parser is not None or self.source is not None or not any(map(model.piece, self.tokens))
+        begins_text = parser is not None or self.source is not None or not any(map(model.piece, words))
         self._transcript = Transcript(model, stop, parser, begins_text=begins_text and not is_constrained)
 
     @property
@@ -105,6 +113,10 @@ class Request:
     def stop_text(self) -> str | None:
         """The stop string that ended it."""
         return self._transcript.stop_text
+
+    def next_cut(self, length: int) -> int:
+        """The least count of its tokens, from `length` up, after which a batch may end."""
+        return max((first + item.next_cut(length - first) for first, item in self.media.items()), default=length)
 
     def score(self, logits: NDArray[np.float32]) -> None:
         assert self._prompt_logprobs is not None
@@ -166,6 +178,15 @@ class Request:
             cached_tokens=self.n_cached or 0,
             reasoning_tokens=self._parser.n_reasoning_tokens if self._parser else 0,
         )
+
+
+def _checked_prompt(prompt: Iterable[SupportsIndex], media: Mapping[int, MediaHandle], n_vocab: int) -> array[int]:
+    if not media:
+        return token_array(prompt, n_vocab)
+    ids, tokens = list(prompt), array("i")
+    for first, item in sorted(media.items()):
+        tokens += token_array(ids[len(tokens) : first], n_vocab) + item.tokens
+    return tokens + token_array(ids[len(tokens) :], n_vocab)
 
 
 def _checked_top(name: str, count: int | None) -> int | None:

@@ -60,6 +60,9 @@ class Run:
         """How many tokens to compute next: about `limit`, or as far as the next checkpoint."""
         if not self.is_reading:
             return self.n_pending  # Guesses follow the last.
+        return self.request.next_cut(self.n_computed + self._usual_piece(limit)) - self.n_computed
+
+    def _usual_piece(self, limit: int) -> int:
         if self.is_scoring:
             limit = min(limit, SCORED_ROWS)
         if not self.checkpoints:
@@ -128,6 +131,7 @@ class Stepper:
         try:
             for run, count in shares.items():
                 ahead = guesses.get(run, ())
+                context.place(run.seq, run.request.media)
                 batch[run.seq] = run.request.tokens[run.n_computed : run.n_computed + count] + array("i", ahead)
                 wanted[run.seq] = run.n_rows(count) + len(ahead)
                 if len(batch[run.seq]) > 1 and not self._wants_checkpoint(run, count):

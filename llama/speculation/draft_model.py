@@ -61,8 +61,8 @@ class DraftModel(Drafter):
         self._n_confirmed.pop(seq, None)
 
     def _readable(self, tokens: Sequence[int]) -> "array[int]":
-        """The target may have control tokens that the draft lacks."""
-        return array("i", [token if token < self._n_vocab else 0 for token in tokens])
+        """The target may have control tokens that the draft lacks, and the vectors of media."""
+        return array("i", [token if 0 <= token < self._n_vocab else 0 for token in tokens])
 
     def _borrow_start(self, seq: int, tokens: "array[int]") -> None:
         lengths = [n_common(held, tokens) for held in self._held]

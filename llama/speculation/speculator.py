@@ -58,10 +58,13 @@ class Speculator:
         self._ends[seq] = len(tokens), list(tokens[-TAIL:])
 
         guesses = self._depth.choose(seq, tokens) if self._depth else _all_guesses(self._drafter, seq, tokens)
-        # Nothing follows the end, so to check a guess of it would gain nothing.
-        drafts = list(takewhile(lambda token: not self._is_eog(token), islice(guesses, min(limit, self._max_depth))))
+        drafts = list(takewhile(self._is_worth_checking, islice(guesses, min(limit, self._max_depth))))
         self._seconds += perf_counter() - start
         return drafts
+
+    def _is_worth_checking(self, guess: int) -> bool:
+        """Nothing follows the end, and no model writes the vectors of media."""
+        return guess >= 0 and not self._is_eog(guess)
 
     def verified(self, seq: int, n_proposed: int, n_accepted: int, seconds: float, n_batch_tokens: int) -> None:
         """Takes the outcome of a step, with or without guesses. The time and the size are those of its whole batch."""

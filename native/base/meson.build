@@ -1,1 +1,9 @@
-core_sources += files('buffer.cpp', 'log.cpp', 'machine.cpp', 'mapped_file.cpp', 'quote.cpp', 'thread_pool.cpp')
+core_sources += files(
+  'buffer.cpp',
+  'digest.cpp',
+  'log.cpp',
+  'machine.cpp',
+  'mapped_file.cpp',
+  'quote.cpp',
+  'thread_pool.cpp',
+)

@@ -52,21 +52,19 @@ ContextOptions context_options(const llama_context_params& params) {
     };
 }
 
-class Decoding {
-public:
-    explicit Decoding(llama_memory_i& memory) : memory_(memory) { memory_.decoding = true; }
-    ~Decoding() { memory_.decoding = false; }
-
-private:
-    llama_memory_i& memory_;
-};
-
-int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)(const Batch&)) {
+int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)(const Batch&),
+            const llama_media_place* places = nullptr, size_t n_places = 0) {
     switch (guard_status([&] {
         Context& context = idle(ctx);
         const Decoding running(ctx->memory);
         Batch given{batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits};
         given.has_axes = context.has_axes() && batch.embd && batch.pos;
+        std::vector<MediaPlace> media;
+        for (size_t i = 0; i < n_places; ++i) {
+            const llama_media_place& place = not_null(places, "places")[i];
+            media.push_back({&own_media(ctx, place.media), place.seq_id, place.pos});
+        }
+        given.media = media;
         (context.*stage)(given);
     })) {
     case LLAMA_STATUS_OK: return 0;
@@ -184,6 +182,10 @@ void llama_set_abort_callback(llama_context* ctx, llama_abort_callback abort_cal
 }
 
 int32_t llama_decode(llama_context* ctx, llama_batch batch) { return run(ctx, batch, &Context::decode); }
+
+int32_t llama_decode_media(llama_context* ctx, llama_batch batch, const llama_media_place* places, size_t n_places) {
+    return run(ctx, batch, &Context::decode, places, n_places);
+}
 
 int32_t llama_encode(llama_context* ctx, llama_batch batch) { return run(ctx, batch, &Context::encode); }
 

@@ -34,6 +34,20 @@ struct llama_context : llama::capi::Handle<llama_context> {
 
 namespace llama::capi {
 
+class Decoding {
+public:
+    explicit Decoding(llama_memory_i& memory) : memory_(memory) { memory_.decoding = true; }
+    ~Decoding() { memory_.decoding = false; }
+
+private:
+    llama_memory_i& memory_;
+};
+
+inline const media::Media& own_media(const llama_context* ctx, const llama_media* media) {
+    if (live(media).model != ctx->model) fail(Status::invalid_argument, "the media were made for another model");
+    return media->media;
+}
+
 // For a call that changes a context.
 inline Context& idle(llama_context* ctx) {
     live(ctx).memory.check_idle();

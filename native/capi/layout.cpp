@@ -1,6 +1,7 @@
 #include <charconv>
 
 #include "capi/file_handles.h"
+#include "media/families.h"
 #include "model/architecture.h"
 
 using namespace llama;
@@ -59,7 +60,8 @@ void name_transform(std::string_view recipes, llama_layout_tensor& out) {
 llama_layout::llama_layout(gguf::Metadata settings, const Checkpoint& checkpoint, bool converting) {
     metadata.file.metadata = std::move(settings);
     metadata.lent = true;
-    for (TensorSpec& spec : layout_of(metadata.file)) {
+    const gguf::File& file = metadata.file;
+    for (TensorSpec& spec : media::is_projector(file.metadata) ? media::layout_of_projector(file) : layout_of(file)) {
         const std::string recipes = checkpoint.recipes_of(spec).value_or("");
         if (converting && recipes.empty() && spec.optional) continue;
         if (converting && recipes.empty()) fail(Status::unsupported, "nothing in a checkpoint makes '", spec.name, "'");
@@ -80,7 +82,8 @@ llama_layout* llama_layout_init(const llama_gguf* metadata) {
 llama_layout* llama_layout_init_from_config(const llama_gguf* config) {
     return guard_pointer([&] {
         Checkpoint checkpoint(live(config).file.metadata);
-        gguf::Metadata metadata = checkpoint.convert();
+        gguf::Metadata metadata =
+            checkpoint.has("projection_width") ? media::convert_projector(checkpoint) : checkpoint.convert();
         return new llama_layout(std::move(metadata), checkpoint, true);
     });
 }

@@ -10,6 +10,7 @@ capi_sources += files(
   'gguf.cpp',
   'layout.cpp',
   'library.cpp',
+  'media.cpp',
   'memory.cpp',
   'metadata.cpp',
   'model.cpp',

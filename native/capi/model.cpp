@@ -2,9 +2,11 @@
 #include <limits>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "capi/model_handle.h"
 #include "capi/placement_request.h"
 #include "gguf/split.h"
+#include "media/families.h"
 #include "model/architecture.h"
 
 using namespace llama;
@@ -55,10 +57,21 @@ uint64_t sum_over_tensors(const llama_model* model, auto measure) {
 }
 
 void require_model(const gguf::Metadata& metadata) {
+    if (media::is_projector(metadata))
+        fail(Status::bad_format, "it is a projector, not a model: name it as the mmproj of its language model");
     const std::string* type = metadata.text("general.type");
     if (!type) return;
     if (*type == "adapter") fail(Status::bad_format, "it is a LoRA adapter, not a model: apply it to its base model");
     if (*type == "imatrix") fail(Status::bad_format, "it is an importance matrix, not a model: it guides quantizing");
+}
+
+void step_with_projector(llama_model& model, const llama_model_params& params, auto step) try {
+    step();
+} catch (const Error& error) {
+    const std::string message = concat("cannot load the projector '", params.mmproj, "': ", error.what());
+    if (!params.mmproj_is_optional) fail(error.status(), message);
+    log(LogLevel::warning, message, "; the model takes only text");
+    model.projector.reset();
 }
 
 llama_model* load(const llama_model_params& params, auto read) {
@@ -76,8 +89,14 @@ llama_model* load(const llama_model_params& params, auto read) {
 
 llama_model::llama_model(gguf::File file, const llama_model_params& params) : gguf(std::move(file)) {
     gguf.lent = true;
-    const placement::Request request = placement_request(params);
+    placement::Request request = placement_request(params);
     const LoadOptions options = load_options(params);
+    if (params.mmproj && !params.vocab_only) {
+        step_with_projector(*this, params, [&] {
+            request.projector_bytes =
+                projector.emplace(gguf::File::read(params.mmproj), params.check_tensors).bytes_on_gpu();
+        });
+    }
     try {
         require_model(gguf.file.metadata);
         // An unknown architecture is the better thing to report, and usually comes with an unknown tokenizer.
@@ -86,6 +105,11 @@ llama_model::llama_model(gguf::File file, const llama_model_params& params) : gg
         if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), request, options, params.check_tensors);
     } catch (const Error& error) {
         fail(error.status(), "cannot load '", gguf.file.parts().front().path, "': ", error.what());
+    }
+    if (projector) {
+        step_with_projector(*this, params, [&] {
+            projector->attach(loaded->whole().input_width, loaded->placement().projector_backend(), options);
+        });
     }
     options.progress(1);
 }
@@ -142,6 +166,10 @@ int32_t llama_model_n_ctx_train(const llama_model* model) {
 
 int32_t llama_model_n_embd(const llama_model* model) {
     return size_of(model, &Hyperparameters::n_embd, "embedding_length");
+}
+
+int32_t llama_model_n_embd_inp(const llama_model* model) {
+    return ask_graph(model, llama_model_n_embd(model), [](const Graph& graph) { return graph.input_width; });
 }
 
 int32_t llama_model_n_layer(const llama_model* model) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "capi/file_handles.h"
+#include "media/media.h"
 #include "model/adapter.h"
 #include "model/model.h"
 
@@ -26,12 +27,22 @@ struct llama_model : llama::capi::Handle<llama_model> {
     llama_gguf gguf;
     std::optional<llama_vocab> vocab;
     std::optional<llama::Model> loaded; // empty with vocab_only
+    std::optional<llama::media::Projector> projector;
     int64_t load_us = 0;
     std::mutex adapters_mutex;
     std::vector<std::unique_ptr<llama_adapter_lora>> adapters;
 
     // The caller's share, which llama_model_free gives up. Each context holds another.
     std::shared_ptr<llama_model> callers_share;
+};
+
+struct llama_media : llama::capi::Handle<llama_media> {
+    static constexpr char kind[] = "media";
+    llama_media(std::shared_ptr<llama_model> owner, auto... content)
+        : model(std::move(owner)), media(*model->projector, model->vocab->vocab, content...) {}
+
+    const std::shared_ptr<llama_model> model;
+    const llama::media::Media media;
 };
 
 namespace llama::capi {

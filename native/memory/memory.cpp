@@ -67,8 +67,10 @@ void Memory::show_pages(int seq, Run& run) const {
     run.first_seen = sequence.recent.first_seen;
 }
 
-void Memory::commit(int seq, std::span<const int32_t> positions) noexcept {
-    for (const int32_t position : positions) sequences_[seq].cells.push_back({new_serial(), position});
+void Memory::commit(int seq, std::span<const int32_t> positions, std::span<const int32_t> lags) noexcept {
+    Sequence& sequence = sequences_[seq];
+    for (size_t i = 0; i < positions.size(); ++i)
+        sequence.cells.push_back({new_serial(), positions[i], lags.empty() ? sequence.lag() : lags[i]});
 }
 
 void Memory::reserve_encoded(int seq, int length) {

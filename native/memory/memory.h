@@ -43,8 +43,8 @@ public:
     void reserve(int seq, const Run& run);
     // Once every run has its room.
     void show_pages(int seq, Run& run) const;
-    // Adds tokens whose slots have been reserved and written.
-    void commit(int seq, std::span<const int32_t> positions) noexcept;
+    // Adds tokens whose slots have been reserved and written. With no lags, they lag as the sequence does.
+    void commit(int seq, std::span<const int32_t> positions, std::span<const int32_t> lags = {}) noexcept;
     // Replaces what the encoder left for a sequence with room for this many tokens.
     void reserve_encoded(int seq, int length);
     uint64_t new_serial() { return next_serial_++; }

@@ -79,7 +79,10 @@ private:
             if (const int count = sequence.n_shared(memory_[other]); count > n_shared) parent = other, n_shared = count;
         }
         for (const int32_t field : {seq, parent, n_shared, sequence.length()}) out_.put(field);
-        for (const Cell& cell : std::span(sequence.cells).subspan(n_shared)) out_.put(cell.position);
+        for (const Cell& cell : std::span(sequence.cells).subspan(n_shared)) {
+            out_.put(cell.position);
+            if (parts_.lags) out_.put(cell.lag);
+        }
     }
 
     void write_bounds(const Sequence& sequence) {
@@ -163,7 +166,8 @@ private:
         while (sequence.length() < length) {
             const int lowest = std::max(sequence.next_position() - 1, 0);
             const int32_t position = in_.get_int("position", lowest, std::numeric_limits<int32_t>::max() - 1);
-            sequence.cells.push_back({memory_.new_serial(), position});
+            sequence.cells.push_back(
+                {memory_.new_serial(), position, parts_.lags ? in_.get_int("lag", 0, max_count) : 0});
         }
         return length - n_shared;
     }

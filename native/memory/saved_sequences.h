@@ -14,6 +14,7 @@ namespace llama {
 struct SequenceParts {
     bool lasting = true; // its full and encoded pages
     bool checkpoints = true;
+    bool lags = false;
 };
 
 void write_sequences(ByteWriter& out, const Memory& memory, std::span<const int> ids, SequenceParts parts);

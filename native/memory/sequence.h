@@ -13,6 +13,7 @@ namespace llama {
 struct Cell {
     uint64_t serial; // only copies have it too, and only while they agree in this slot and all before it
     int32_t position;
+    int32_t lag = 0; // how far RoPE takes the next token to be behind its position, after grids of vectors
 };
 
 // What later tokens push out or overwrite, and so what stands in the way of stepping back.
@@ -44,6 +45,7 @@ struct Sequence {
 
     int length() const { return static_cast<int>(cells.size()); }
     int32_t next_position() const { return cells.empty() ? 0 : cells.back().position + 1; }
+    int32_t lag() const { return cells.empty() ? 0 : cells.back().lag; }
     // The first slot whose position is at least this, or the length.
     int slot_at(int32_t position) const;
     // How many tokens two sequences have in common through copying. They are always the first ones.

@@ -192,6 +192,10 @@ void Checkpoint::write(std::string_view key, const std::vector<int>& values) {
     metadata_.set(list_entry(concat(architecture, ".", key), ValueType::i32, values));
 }
 
+void Checkpoint::write(std::string_view key, const std::vector<float>& values) {
+    metadata_.set(list_entry(concat(architecture, ".", key), ValueType::f32, values));
+}
+
 void Checkpoint::write(std::string_view key, const std::vector<bool>& values) {
     const std::vector<uint8_t> bytes(values.begin(), values.end());
     metadata_.set(list_entry(concat(architecture, ".", key), ValueType::boolean, bytes));
@@ -225,10 +229,16 @@ void Checkpoint::rename(std::string prefix, std::string replacement) {
 
 gguf::Metadata Checkpoint::convert() {
     const Architecture& family = architecture_for_checkpoint(text("model_type"));
-    architecture = family.name;
+    return convert_as(family.name, [&] {
+        family.convert(*this);
+        write_pooling();
+    });
+}
+
+gguf::Metadata Checkpoint::convert_as(std::string_view name, const std::function<void()>& describe) {
+    architecture = name;
     metadata_.set(texts_entry("general.architecture", {architecture}, false)); // so that it comes first
-    family.convert(*this);
-    write_pooling();
+    describe();
     metadata_.set(texts_entry("general.architecture", {architecture}, false));
     metadata_.set(Entry::number("checkpoint.tied", flag("tie_word_embeddings")));
     metadata_.set(texts_entry("checkpoint.renames", renames_, true));

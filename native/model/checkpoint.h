@@ -73,6 +73,7 @@ public:
     void write(std::string_view key, bool value);
     void write(std::string_view key, const char* value);
     void write(std::string_view key, const std::vector<int>& values);
+    void write(std::string_view key, const std::vector<float>& values);
     void write(std::string_view key, const std::vector<bool>& values);
     void write(std::string_view key, const std::vector<uint64_t>& values);
 
@@ -97,6 +98,8 @@ public:
 
     // Lets the family of the checkpoint's model_type describe it.
     gguf::Metadata convert();
+    // The same for a file of another kind, whose metadata `describe` writes.
+    gguf::Metadata convert_as(std::string_view name, const std::function<void()>& describe);
     // Nothing, if the checkpoint has no such tensor.
     std::optional<std::string> recipes_of(TensorSpec& spec) const;
 

@@ -26,22 +26,23 @@ struct Hyperparameters {
     static constexpr int max_experts = 4096;
     static constexpr int max_length = 0x7fffffff;
 
+    Hyperparameters() = default;
     Hyperparameters(const ArchitectureKeys& keys, int n_tokens);
 
-    int n_vocab;
-    int n_ctx_train;
-    int n_embd;
-    int n_layer;
-    int n_draft_layers; // they follow the others in the file, and predict further tokens
+    int n_vocab = 0;
+    int n_ctx_train = 0;
+    int n_embd = 0;
+    int n_layer = 0;
+    int n_draft_layers = 0; // they follow the others in the file, and predict further tokens
     std::vector<LayerSizes> layers;
-    int n_head; // the most in any layer
-    int n_head_kv;
-    int key_size;
-    int value_size;
-    int n_expert;
-    int n_expert_used;
-    float norm_epsilon;
-    Pooling pooling;
+    int n_head = 0; // the most in any layer
+    int n_head_kv = 0;
+    int key_size = 0;
+    int value_size = 0;
+    int n_expert = 0;
+    int n_expert_used = 0;
+    float norm_epsilon = 0;
+    Pooling pooling = Pooling::none;
     Rope rope;
     int n_ctx = 0; // the length that a context plans on for a sequence, which LongRoPE follows
 };

@@ -50,7 +50,8 @@ std::span<const int32_t> BatchChecker::check(const Batch& batch, Stage stage) {
 }
 
 void BatchChecker::check_token(const Batch& batch, int i) const {
-    if (batch.tokens && (batch.tokens[i] < 0 || batch.tokens[i] >= n_vocab_)) {
+    const int32_t lowest = batch.media.empty() ? 0 : std::numeric_limits<int32_t>::min();
+    if (batch.tokens && (batch.tokens[i] < lowest || batch.tokens[i] == -1 || batch.tokens[i] >= n_vocab_)) {
         fail(Status::invalid_argument, "token id ", batch.tokens[i], " (at index ", i,
              ") is out of range: the vocabulary has ", n_vocab_, " tokens");
     }

@@ -8,6 +8,16 @@
 
 namespace llama {
 
+namespace media {
+class Media;
+}
+
+struct MediaPlace {
+    const media::Media* media;
+    int32_t seq;
+    int32_t position; // of its first token
+};
+
 // A caller's batch, as llama_batch describes it. Nothing in it is trusted until BatchChecker has passed it.
 struct Batch {
     int n_tokens = 0;
@@ -17,8 +27,9 @@ struct Batch {
     const int32_t* n_sequences = nullptr;
     const int32_t* const* sequence_ids = nullptr;
     const int8_t* wanted = nullptr;
-    bool has_axes = false; // `positions` has n_tokens for each axis of a multi-section RoPE
-    bool has_both = false; // tokens and vectors, as a draft head takes
+    bool has_axes = false;                  // `positions` has n_tokens for each axis of a multi-section RoPE
+    bool has_both = false;                  // tokens and vectors, as a draft head takes
+    std::span<const MediaPlace> media = {}; // whose vectors may be among the tokens
 
     std::span<const int32_t> sequences(int i) const {
         static constexpr int32_t first_sequence[] = {0};

@@ -103,9 +103,32 @@ void Context::encode(const Batch& batch) {
     run(batch, Stage::encoder);
 }
 
+void Context::encode_media(const media::Media& media, float* out) {
+    if (single_threads_->lost_to_fork()) set_threads(n_threads(), n_threads_batch());
+    poll(true);
+    for (const media::Media::Stretch& stretch : media.stretches()) {
+        const media::Rows& rows = media.vectors(stretch, runner_for(media.projector));
+        if (out) out = std::ranges::copy(rows.values, out).out;
+    }
+}
+
+media::Runner& Context::runner_for(const media::Projector& projector) {
+    const Residence& residence = projector.residence();
+    if (!runner_ || &runner_->threads() != batch_threads_.get())
+        runner_.emplace(residence, batch_threads_, poll_between_ops_);
+    return *runner_;
+}
+
+bool Context::is_causal_at(int index) const {
+    const media::Part* const part = media_rows_.part_at(index);
+    return causal && !(part && part->sees_ahead);
+}
+
 void Context::run(const Batch& batch, Stage stage) {
     const int64_t start = now_us();
     const std::span<const int32_t> positions = checker_.check(batch, stage);
+    media_rows_.locate(batch, positions);
+    if (media_rows_.empty()) runner_.reset();
     if (single_threads_->lost_to_fork()) set_threads(n_threads(), n_threads_batch());
 
     try {
@@ -147,16 +170,17 @@ Outputs::Request Context::request_for(Stage stage) const {
 // tokens that would see those copies. A run whose tokens all see each other is never cut, however long.
 int Context::end_of_micro_batch(const Batch& batch, int begin, Stage stage) {
     const std::span<const int32_t> first = batch.sequences(begin);
-    const bool whole_runs = keeps_runs_whole(stage);
+    const bool whole_runs = keeps_runs_whole(stage, begin);
     const int most = whole_runs ? n_ubatch_ : n_segment();
+    const int last = media_rows_.end_of(batch, begin);
     run_sequences_.clear();
     int end = begin;
-    while (end < batch.n_tokens && end - begin < most) {
+    while (end < last && end - begin < most) {
         const std::span<const int32_t> sequences = batch.sequences(end);
         if (first.size() == 1 ? sequences.size() > 1 : !std::ranges::equal(sequences, first)) break;
         if (memory_.is_recurrent() && std::ranges::count(run_sequences_, sequences.front()) > 0) break;
 
-        const int limit = whole_runs ? batch.n_tokens : std::min(batch.n_tokens, begin + most);
+        const int limit = whole_runs ? last : std::min(last, begin + most);
         int run_end = end + 1;
         while (run_end < limit && std::ranges::equal(batch.sequences(run_end), sequences)) ++run_end;
         if (end > begin && run_end - begin > most) break;
@@ -170,7 +194,7 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     poll(true);
     model_.check_source();
     const int n_rows = static_cast<int>(positions.size());
-    const int n_uncut = keeps_runs_whole(stage) ? n_rows : std::min(n_rows, n_ubatch_);
+    const int n_uncut = keeps_runs_whole(stage, begin) ? n_rows : std::min(n_rows, n_ubatch_);
     if (!executor_ || n_uncut > executor_rows_) {
         const int rows = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(n_uncut)), n_ubatch_, n_ctx_);
         executor_.reset();
@@ -179,13 +203,17 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
         executor_rows_ = rows;
     }
     const Outputs::Places places = outputs_.places(begin, begin + n_rows);
-    const int32_t* const tokens = batch.tokens ? batch.tokens + begin : nullptr;
+    const float* const vectors = media_rows_.part_at(begin)
+                                     ? media_rows_.vectors_at(begin, runner_for(batch.media.front().media->projector))
+                                 : batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width
+                                                 : nullptr;
+    const int32_t* const tokens = batch.tokens && !media_rows_.part_at(begin) ? batch.tokens + begin : nullptr;
 
     find_runs(batch, begin, n_rows, stage);
     MicroBatch micro_batch{
         .positions = positions,
         .tokens = tokens,
-        .vectors = batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width : nullptr,
+        .vectors = vectors,
         .runs = runs_,
         .outputs = places.rows,
         .result = places.results,
@@ -202,7 +230,9 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
     for (size_t axis = 0; batch.has_axes && axis < micro_batch.axes.size(); ++axis) {
         micro_batch.axes[axis] = batch.positions + axis * batch.n_tokens + begin;
     }
-    stage == Stage::encoder ? encode_runs(micro_batch) : decode_runs(micro_batch);
+    std::span<const int32_t> lags;
+    if (has_axes() && !batch.has_axes) lags = media_rows_.place_on_axes(micro_batch, begin, run_sequences_, memory_);
+    stage == Stage::encoder ? encode_runs(micro_batch) : decode_runs(micro_batch, lags);
 
     const std::span<const int32_t> sequences = batch.sequences(begin);
     for (const int32_t other : sequences.subspan(1)) memory_.replace(other, memory_[sequences.front()]);
@@ -234,7 +264,7 @@ void Context::find_runs(const Batch& batch, int begin, int n_rows, Stage stage) 
         const int32_t seq = batch.sequences(begin + row).front();
         if (runs_.empty() || run_sequences_.back() != seq) {
             run_sequences_.push_back(seq);
-            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = 0, .causal = causal});
+            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = 0, .causal = is_causal_at(begin)});
             next_slots_[seq] = stage == Stage::encoder ? 0 : memory_[seq].length();
         }
         ++runs_.back().n_rows;
@@ -264,7 +294,7 @@ void Context::encode_runs(const MicroBatch& micro_batch) {
 
 // Sequences grow only once the graph has run, so a failure has nothing to undo but recurrent states. Those are copied
 // first, unless each takes a single step: then the copy would be a large part of the work, and nothing may abort it.
-void Context::decode_runs(const MicroBatch& micro_batch) {
+void Context::decode_runs(const MicroBatch& micro_batch, std::span<const int32_t> lags) {
     const bool single_steps = runs_.size() == micro_batch.positions.size();
     if (single_steps && memory_.is_recurrent()) next_poll_us_ = std::numeric_limits<int64_t>::max();
     bool has_begun = false;
@@ -284,7 +314,8 @@ void Context::decode_runs(const MicroBatch& micro_batch) {
         throw;
     }
     for (size_t i = 0; i < runs_.size(); ++i) {
-        memory_.commit(run_sequences_[i], micro_batch.positions.subspan(runs_[i].first_row, runs_[i].n_rows));
+        const auto own = [&](auto all) { return all.empty() ? all : all.subspan(runs_[i].first_row, runs_[i].n_rows); };
+        memory_.commit(run_sequences_[i], own(micro_batch.positions), own(lags));
         memory_.after_run(run_sequences_[i]);
     }
 }

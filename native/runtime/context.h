@@ -10,6 +10,7 @@
 #include "model/model.h"
 #include "runtime/batch.h"
 #include "runtime/input_statistics.h"
+#include "runtime/media_rows.h"
 #include "runtime/options.h"
 #include "runtime/outputs.h"
 #include "runtime/route_recorder.h"
@@ -52,6 +53,8 @@ public:
     void decode(const Batch& batch);
     // Reads whole sequences. A decoder that follows attends to them.
     void encode(const Batch& batch);
+    // What decoding its vectors would do first. If there is an `out`, they are copied there.
+    void encode_media(const media::Media& media, float* out);
 
     // What the memory holds stays as it was computed.
     void set_adapters(std::vector<ScaledAdapter> adapters);
@@ -85,13 +88,15 @@ private:
     void rewrite_graph(std::span<const ScaledAdapter> adapters, bool for_draft_head);
     void run(const Batch& batch, Stage stage);
     Outputs::Request request_for(Stage stage) const;
-    bool keeps_runs_whole(Stage stage) const { return stage == Stage::encoder || !causal; }
+    bool is_causal_at(int index) const;
+    bool keeps_runs_whole(Stage stage, int begin) const { return stage == Stage::encoder || !is_causal_at(begin); }
+    media::Runner& runner_for(const media::Projector& projector);
     int end_of_micro_batch(const Batch& batch, int begin, Stage stage);
     void run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, Stage stage);
     void find_runs(const Batch& batch, int begin, int n_rows, Stage stage);
     void show_to_draft_head(const MicroBatch& micro_batch, float* embeddings);
     void encode_runs(const MicroBatch& micro_batch);
-    void decode_runs(const MicroBatch& micro_batch);
+    void decode_runs(const MicroBatch& micro_batch, std::span<const int32_t> lags);
     InputObserver input_observer();
     const int32_t* segments_of(const int32_t* tokens);
     void poll(bool at_once);
@@ -119,6 +124,8 @@ private:
     const std::function<void()> poll_between_ops_ = [this] { poll(false); };
     std::unique_ptr<InputStatistics> statistics_;
     std::unique_ptr<DraftHead> draft_head_;
+    MediaRows media_rows_;
+    std::optional<media::Runner> runner_; // until a batch has no media
 
     Outputs outputs_;
 

@@ -4,6 +4,7 @@ core_sources += files(
   'draft_head.cpp',
   'fingerprint.cpp',
   'input_statistics.cpp',
+  'media_rows.cpp',
   'options.cpp',
   'outputs.cpp',
   'route_recorder.cpp',

@@ -13,7 +13,7 @@ namespace llama {
 namespace {
 
 constexpr std::string_view magic = "LLMSTATE";
-constexpr uint32_t version = 1;
+constexpr uint32_t plain_version = 1, version_with_lags = 2;
 constexpr size_t header_size = 24, checksum_size = 4;
 
 enum Kind : uint32_t { whole_context, one_sequence, recent_part };
@@ -43,9 +43,9 @@ Sequence only_sequence(std::map<int, Sequence> sequences) {
     return std::move(sequences.begin()->second);
 }
 
-void load_context(ByteReader in, Context& context) {
+void load_context(ByteReader in, Context& context, bool lags) {
     Memory& memory = context.memory();
-    std::map<int, Sequence> sequences = read_sequences(in, memory, {}, context.n_ctx());
+    std::map<int, Sequence> sequences = read_sequences(in, memory, {.lags = lags}, context.n_ctx());
     for (const auto& [seq, sequence] : sequences) check_sequence_id(seq, memory.n_sequences());
     Outputs outputs = Outputs::read(in, context.graph(), context.pooling());
     require_end(in);
@@ -55,18 +55,18 @@ void load_context(ByteReader in, Context& context) {
     context.outputs() = std::move(outputs);
 }
 
-void load_sequence(ByteReader in, Context& context, int seq) {
+void load_sequence(ByteReader in, Context& context, int seq, bool lags) {
     Memory& memory = context.memory();
     const int64_t room = std::max<int64_t>(context.n_ctx() - memory.n_held(seq), 0);
-    Sequence sequence = only_sequence(read_sequences(in, memory, {}, room));
+    Sequence sequence = only_sequence(read_sequences(in, memory, {.lags = lags}, room));
     require_end(in);
     memory.replace(seq, std::move(sequence));
 }
 
-void load_recent_part(ByteReader in, Context& context, int seq) {
+void load_recent_part(ByteReader in, Context& context, int seq, bool lags) {
     Memory& memory = context.memory();
-    Sequence saved =
-        only_sequence(read_sequences(in, memory, {.lasting = false, .checkpoints = false}, context.n_ctx()));
+    Sequence saved = only_sequence(
+        read_sequences(in, memory, {.lasting = false, .checkpoints = false, .lags = lags}, context.n_ctx()));
     require_end(in);
     const auto held = std::span(memory[seq].cells).first(std::min(memory[seq].length(), saved.length()));
     if (!std::ranges::equal(held, saved.cells, {}, &Cell::position, &Cell::position)) {
@@ -107,18 +107,20 @@ void StateWriter::write_file(const std::string& path) const {
 void StateWriter::write(ByteWriter& out) const {
     const Memory& memory = context_.memory();
     const Kind kind = kind_of(scope_, context_.graph().memory);
-    out.put_bytes(magic_bytes());
-    out.put(version);
-    out.put(kind);
-    out.put<uint64_t>(size_);
-    fingerprint_.write(out);
-    out.put_array(tokens_);
-
     std::vector<int> ids;
     for (int seq = 0; seq < memory.n_sequences(); ++seq) {
         if (scope_.seq ? seq == *scope_.seq : memory[seq].length() > 0 || memory[seq].n_encoded > 0) ids.push_back(seq);
     }
-    write_sequences(out, memory, ids, {.lasting = kind != recent_part, .checkpoints = !scope_.recent_only});
+    const bool lags = std::ranges::any_of(ids, [&](int seq) { return memory[seq].lag() > 0; });
+
+    out.put_bytes(magic_bytes());
+    out.put(lags ? version_with_lags : plain_version);
+    out.put(kind);
+    out.put<uint64_t>(size_);
+    fingerprint_.write(out);
+    out.put_array(tokens_);
+    write_sequences(out, memory, ids,
+                    {.lasting = kind != recent_part, .checkpoints = !scope_.recent_only, .lags = lags});
     if (kind == whole_context) context_.outputs().write(out);
     out.finish();
 }
@@ -127,8 +129,10 @@ StateReader::StateReader(std::span<const std::byte> bytes, const Fingerprint& ex
     if (bytes.size() < header_size || !std::ranges::equal(body_.take(magic.size()), magic_bytes())) {
         fail(Status::bad_format, "it is not a state that llama-engine saved");
     }
-    if (const auto found = body_.get<uint32_t>(); found != version) {
-        fail(Status::unsupported, "the state has version ", found, ", and this library reads version ", version);
+    const auto version = body_.get<uint32_t>();
+    has_lags_ = version == version_with_lags;
+    if (version != plain_version && !has_lags_) {
+        fail(Status::unsupported, "the state has version ", version, ", and this library reads versions 1 and 2");
     }
     kind_ = body_.get<uint32_t>();
     const auto size = body_.get<uint64_t>();
@@ -149,16 +153,16 @@ StateReader::StateReader(std::span<const std::byte> bytes, const Fingerprint& ex
 
 void StateReader::load_into(Context& context, StateScope scope) const {
     if (!scope.seq) {
-        if (kind_ == whole_context) return load_context(body_, context);
+        if (kind_ == whole_context) return load_context(body_, context, has_lags_);
         fail(Status::invalid_argument,
              "the state is of one sequence, not of a context: name a sequence to load it into");
     }
     check_sequence_id(*scope.seq, context.memory().n_sequences());
-    if (kind_ == one_sequence) return load_sequence(body_, context, *scope.seq);
+    if (kind_ == one_sequence) return load_sequence(body_, context, *scope.seq, has_lags_);
     if (kind_ == whole_context) fail(Status::invalid_argument, "the state is of a whole context, not of one sequence");
     if (!scope.recent_only)
         fail(Status::invalid_argument, "the state is partial: load it with the flags it was saved with");
-    load_recent_part(body_, context, *scope.seq);
+    load_recent_part(body_, context, *scope.seq, has_lags_);
 }
 
 } // namespace llama

@@ -48,6 +48,7 @@ public:
     void load_into(Context& context, StateScope scope) const;
 
 private:
+    bool has_lags_;
     uint32_t kind_;
     size_t size_;
     std::vector<int32_t> tokens_;

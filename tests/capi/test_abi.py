@@ -43,6 +43,7 @@ def test_structs_keep_their_sizes():
         "llama_text_span": 8,
         "llama_context_params": 256,
         "llama_batch": 56,
+        "llama_media_place": 16,
         "llama_input_statistics": 64,
         "llama_perf_context_data": 128,
         "llama_op_profile": 64,

@@ -32,10 +32,10 @@ def make_fixture(case, folder):
     }
 
 
-def main(patterns):
+def main(patterns, cases, path_of):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    cases = {name: case for name, case in all_cases().items() if any(fnmatch(name, p) for p in patterns)}
+    cases = {name: case for name, case in cases.items() if any(fnmatch(name, p) for p in patterns)}
     if not cases:
         sys.exit(f"no case matches {' or '.join(patterns)}")
     failed = []
@@ -48,10 +48,10 @@ def main(patterns):
             failed.append(name)
             continue
         lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in fixture.items())
-        fixture_path(name).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        path_of(name).write_text("{\n" + ",\n".join(lines) + "\n}\n")
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["*"])
+    main(sys.argv[1:] or ["*"], all_cases(), fixture_path)

@@ -25,15 +25,16 @@ def write_safetensors(path, tensors, dtype="BF16"):
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, more_markers=()):
+    tokens, markers = [*TOKENS, *more_markers], [*SPECIAL_TOKENS, *more_markers]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     tokenizer = {
         "version": "1.0",
-        "added_tokens": [{"id": TOKENS.index(t), "content": t, "special": True, **flags} for t in SPECIAL_TOKENS],
+        "added_tokens": [{"id": tokens.index(t), "content": t, "special": True, **flags} for t in markers],
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": {token: i for i, token in enumerate(TOKENS)}, "merges": ["t h", "th e"]},
+        "model": {"type": "BPE", "vocab": {token: i for i, token in enumerate(tokens)}, "merges": ["t h", "th e"]},
     }
     settings = {"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>", "chat_template": CHATML}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))

@@ -125,11 +125,16 @@ Placement::Placement(const Graph& graph, const Graph* draft_head, const Request&
         size_t& room = room_.emplace_back();
         tries_on(*gpu, request, [&] { room = room_on(*gpu, options.budget); });
     }
+    const int main_gpu = request.wishes.main_gpu;
+    const bool has_room =
+        request.projector_bytes > 0 && !room_.empty() && request.projector_bytes <= room_[main_gpu] / 2;
+    if (has_room) room_[main_gpu] -= request.projector_bytes;
     std::vector<std::shared_ptr<gpu::Device>> opened; // until the residence holds them
     do plan_ = make_plan(graph, room_, wishes_of(request), draft_head);
     while (!open_gpus(plan_, request, room_, opened));
     check_shortfall(plan_, room_, request);
     std::vector<const Backend*> backends = backends_of(request.devices);
+    projector_backend_ = backends[has_room && room_[main_gpu] > 0 ? main_gpu + 1 : host];
     std::vector<std::unique_ptr<Backend>> hosting;
     for (Site site = host + 1; site < std::ssize(backends); ++site) {
         const Gpu& gpu = *request.devices.gpus[site - 1];
@@ -140,6 +145,7 @@ Placement::Placement(const Graph& graph, const Graph* draft_head, const Request&
     }
     residence_ = load(graph, plan_.sites, backends, options);
     summary_ = summary_of(plan_, backends, *residence_);
+    if (request.projector_bytes > 0) summary_ += concat(", the projector on ", projector_backend_->name());
 }
 
 int Placement::longest_context(int most, Type key_type, Type value_type, bool whole_windows) const {

@@ -13,6 +13,7 @@ namespace llama::placement {
 struct Request {
     Devices devices;
     Wishes wishes = {};
+    size_t projector_bytes = 0; // The main GPU keeps this much for a projector, unless it is over half of its room.
 };
 
 class Placement {
@@ -22,6 +23,7 @@ public:
 
     const Residence& residence() const { return *residence_; }
     int n_gpu_layers() const { return plan_.n_gpu_layers(); }
+    const Backend& projector_backend() const { return *projector_backend_; }
     // One line.
     const std::string& summary() const { return summary_; }
     // The most tokens, up to `most`, that the GPUs have room for when they are kept so.
@@ -32,6 +34,7 @@ private:
     Demand context_;
     Plan plan_;
     std::unique_ptr<Residence> residence_;
+    const Backend* projector_backend_;
     std::string summary_;
 };
 

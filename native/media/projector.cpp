@@ -1,0 +1,78 @@
+#include "media/projector.h"
+
+#include <limits>
+
+#include "backends/gpu/backend.h"
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "media/families.h"
+
+namespace llama::media {
+
+Projector::Projector(gguf::File file, bool check_values) : file_(std::move(file)), weights_(file_) {
+    if (!is_projector(file_.metadata)) fail(Status::bad_format, "it is not a projector, whose architecture is 'clip'");
+    const ArchitectureKeys keys(file_.metadata);
+    std::string obstacle;
+    for (const Modality modality : {Modality::image, Modality::audio}) {
+        Side& side = sides_[static_cast<int>(modality)];
+        const EncoderFamily* family = nullptr;
+        try {
+            family = family_of(keys, modality);
+            if (!family) side.lack = "its projector has no encoder for that";
+        } catch (const Error& error) {
+            obstacle = side.lack = error.what();
+            // The other encoder is of use without this one.
+            for (const char* prefix : {"mm.", modality == Modality::image ? "v." : "a."}) weights_.ignore(prefix);
+        }
+        if (!family) continue;
+        side.builder = std::make_unique<Builder>(file_, weights_, modality);
+        side.encoder = family->build(*side.builder);
+        for (const Graph& stage : side.builder->stages())
+            std::ranges::copy(stage.ops, std::back_inserter(all_ops_.ops));
+    }
+    if (all_ops_.ops.empty()) fail(Status::unsupported, obstacle.empty() ? "it has no encoder" : obstacle);
+    weights_.require_all_used();
+    if (check_values) weights_.require_finite();
+
+    for (const gguf::Entry& entry : file_.metadata.entries()) identity_.add(entry.numbers);
+    for (const gguf::TensorInfo& tensor : file_.tensors())
+        identity_.add({tensor.data, std::min<size_t>(tensor.size, 64)});
+}
+
+size_t Projector::bytes_on_gpu() const {
+    size_t weights = 0, scratch = 0;
+    for (const Side& side : sides_) {
+        if (!side.encoder) continue;
+        const int rows = side.encoder->usual_rows;
+        for (const Graph& stage : side.builder->stages()) {
+            const auto cannot_run = [&](const Op& op) { return !gpu::obstacle_to(op, stage.memory).empty(); };
+            if (std::ranges::any_of(stage.ops, cannot_run)) return std::numeric_limits<size_t>::max();
+            weights += gpu::bytes_of_weights(stage);
+            if (!stage.memory.uses(Pool::encoded)) continue; // The others are small, or have fewer rows.
+            scratch =
+                std::max(scratch, gpu::bytes_of_scratch(stage, rows, rows) +
+                                      gpu::bytes_of_pages(stage.memory, Pool::encoded, divide_up(rows, page_slots)));
+        }
+    }
+    return weights + scratch;
+}
+
+void Projector::attach(int input_width, const Backend& backend, LoadOptions options) {
+    for (const Side& side : sides_) {
+        if (!side.encoder || side.encoder->width == input_width) continue;
+        fail(Status::bad_format, "it is another model's: its vectors have ", side.encoder->width,
+             " values, and this model's have ", input_width);
+    }
+    backend_ = &backend;
+    options_ = {.copy = options.copy, .lock = options.lock};
+    if (options.copy == LoadOptions::Copy::always) residence();
+}
+
+const Residence& Projector::residence() const {
+    const std::lock_guard lock(mutex_);
+    if (!residence_ || residence_->reads_source()) file_.parts().front().mapping->require_unchanged();
+    if (!residence_) residence_ = backend_->load(all_ops_, options_);
+    return *residence_;
+}
+
+} // namespace llama::media
