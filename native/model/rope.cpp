@@ -26,6 +26,13 @@ double kept_share(const Rope& rope, int pair) {
 
 } // namespace
 
+Rope Rope::of_grid(int dimensions, float base) {
+    if (dimensions % 4 != 0) fail(Status::bad_format, "RoPE cannot pair ", dimensions, " dimensions on two axes");
+    Rope rope{.dimensions = dimensions, .base = base, .divided = false, .n_spectra = 2};
+    for (int pair = 0; pair < dimensions / 2; ++pair) rope.axes.push_back(pair >= dimensions / 4);
+    return rope;
+}
+
 Rope Rope::from_keys(const ArchitectureKeys& keys, int key_size, int n_ctx_train) {
     Rope rope{
         .dimensions = keys.count("rope.dimension_count", 0, key_size, key_size),
@@ -73,7 +80,7 @@ void Rope::read_sections(const ArchitectureKeys& keys, bool interleaved) {
 std::vector<float> Rope::frequencies(std::span<const float> divisors) const {
     std::vector<float> result;
     for (int pair = 0; pair < dimensions / 2; ++pair) {
-        const float exponent = static_cast<float>(2 * pair) / static_cast<float>(dimensions);
+        const float exponent = static_cast<float>(2 * pair * n_spectra % dimensions) / static_cast<float>(dimensions);
         const auto kept = static_cast<float>(yarn ? kept_share(*this, pair) : 0);
         const float frequency = (kept + (1 - kept) * scale) / std::pow(base, exponent);
         result.push_back(divisors.empty() ? frequency : frequency / divisors[pair]);

@@ -30,7 +30,10 @@ struct Rope {
     float magnitude = 1;
     bool divided = true;            // by the file's factors, if it has any
     std::vector<uint8_t> axes = {}; // as in op::RopeAngles
+    int n_spectra = 1;              // the frequencies run from fast to slow this many times
 
+    // For an image's patches: the first half of the pairs follows axis 0, and the second axis 1, each at all speeds.
+    static Rope of_grid(int dimensions, float base);
     static Rope from_keys(const ArchitectureKeys& keys, int key_size, int n_ctx_train);
     static int checked_dimensions(int dimensions);
     // Deals the pairs to the axes by rope.dimension_sections: in blocks, or in turn.
