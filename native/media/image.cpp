@@ -57,15 +57,35 @@ std::vector<Taps> taps_for(int old_length, int new_length, int begin, int count,
 
 uint8_t to_byte(int32_t sum) { return static_cast<uint8_t>(std::clamp(sum >> weight_bits, 0, 255)); }
 
-void resample_row(const uint8_t* row, std::span<const Taps> columns, uint8_t* out) {
-    for (const Taps& taps : columns) {
-        int32_t sums[]{one_half, one_half, one_half};
-        const uint8_t* pixel = row + 3 * taps.first;
-        for (const int32_t weight : taps.weights) {
-            for (int32_t& sum : sums) sum += weight * *pixel++;
+// The taps count from `left`, here, and from `top` below.
+Image across(ImageView image, Box box, std::span<const Taps> columns, int left) {
+    Image result({static_cast<int>(columns.size()), box.size.height});
+    uint8_t* out = result.at(0, 0);
+    for (int y = box.top; y < box.top + box.size.height; ++y) {
+        for (const Taps& taps : columns) {
+            int32_t sums[]{one_half, one_half, one_half};
+            const uint8_t* pixel = image.at(taps.first - left, y);
+            for (const int32_t weight : taps.weights) {
+                for (int32_t& sum : sums) sum += weight * *pixel++;
+            }
+            out = std::ranges::transform(sums, out, to_byte).out;
         }
-        out = std::ranges::transform(sums, out, to_byte).out;
     }
+    return result;
+}
+
+Image down(ImageView image, Box box, std::span<const Taps> rows, int top) {
+    Image result({box.size.width, static_cast<int>(rows.size())});
+    std::vector<int32_t> sums(3 * box.size.width);
+    for (int y = 0; const Taps& taps : rows) {
+        std::ranges::fill(sums, one_half);
+        for (int source = taps.first - top; const int32_t weight : taps.weights) {
+            std::transform(sums.begin(), sums.end(), image.at(box.left, source++), sums.begin(),
+                           [weight](int32_t sum, uint8_t value) { return sum + weight * value; });
+        }
+        std::ranges::transform(sums, result.at(0, y++), to_byte);
+    }
+    return result;
 }
 
 void copy_box(ImageView from, Box box, Image& to, int left, int top) {
@@ -79,26 +99,16 @@ Image::Image(Size size, Colour colour) : size_(size), pixels_(3 * size.area()) {
     for (size_t i = 0; colour != Colour{} && i < pixels_.size(); ++i) pixels_[i] = colour[i % 3];
 }
 
-// Across and then down, with bytes in between.
+// In two passes, with bytes in between. Across comes first, unless the image loses far more rows than columns.
 Image resized(ImageView image, Size size, Filter filter, Box window) {
     const auto columns = taps_for(image.size.width, size.width, window.left, window.size.width, filter);
     const auto rows = taps_for(image.size.height, size.height, window.top, window.size.height, filter);
-
-    const int top = rows.front().first;
-    Image across({window.size.width, rows.back().end() - top});
-    for (int y = 0; y < across.size().height; ++y) resample_row(image.at(0, top + y), columns, across.at(0, y));
-
-    Image result(window.size);
-    std::vector<int32_t> sums(3 * window.size.width);
-    for (int y = 0; y < window.size.height; ++y) {
-        std::ranges::fill(sums, one_half);
-        for (int source = rows[y].first - top; const int32_t weight : rows[y].weights) {
-            std::transform(sums.begin(), sums.end(), across.at(0, source++), sums.begin(),
-                           [weight](int32_t sum, uint8_t value) { return sum + weight * value; });
-        }
-        std::ranges::transform(sums, result.at(0, y), to_byte);
-    }
-    return result;
+    const int left = columns.front().first, top = rows.front().first;
+    const Box used{left, top, {columns.back().end() - left, rows.back().end() - top}};
+    const Box whole{0, 0, window.size};
+    if (image.size.height - size.height > 2 * std::max(image.size.width - size.width, 0))
+        return across(down(image, used, rows, 0), whole, columns, left);
+    return down(across(image, used, columns, 0), whole, rows, top);
 }
 
 Image cropped(ImageView image, Box box) {
