@@ -23,9 +23,12 @@ from llama.cli.plan import plan
 from llama.cli.quantize import quantize
 from llama.cli.routes import routes
 from llama.cli.serve import serve
+from llama.cli.snippet import snippet
 from llama.cli.split import split
 from llama.cli.streams import NoteHandler, note, prepare_streams
 from llama.cli.tokenize import tokenize
+from llama.cli.upgrade import upgrade
+from llama.cli.which import which
 
 # As a shell reports a program that SIGINT or SIGPIPE has ended.
 INTERRUPTED = 130
@@ -39,7 +42,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FOR_MODELS = cli, serve, embed, convert, quantize, imatrix, perplexity, inspect, split, tokenize, bench
-for command in (*_FOR_MODELS, plan, hardware, config):
+for command in (*_FOR_MODELS, which, upgrade, snippet, plan, hardware, config):
     app.command(cls=Command)(command)
 app.add_typer(routes, name="routes")
 

@@ -12,6 +12,7 @@ from llama.chat.calls import ChatOptions
 from llama.cli import options
 from llama.cli.calling import check_tool_flags, tool_runner
 from llama.cli.chatting import chat_options
+from llama.cli.choosing import chosen
 from llama.cli.contexts import context_arguments, scaled_adapters
 from llama.cli.conversation import Conversation
 from llama.cli.groups import with_flags
@@ -127,6 +128,7 @@ def cli(
     if prompt is None:
         text = text.removesuffix("\n")
 
+    source = chosen(source, loading, memory["n_ctx"])
     # The draft comes first, since the model fills whatever a GPU has left.
     guessing = speculation.build(lambda draft: load_model(draft, loading, **memory))
     model = load_model(source, loading, speculation=guessing, **memory)

@@ -14,6 +14,7 @@ from llama.chat.calls import ChatOptions
 from llama.cli import options
 from llama.cli.access import access_flags, size_in_bytes
 from llama.cli.chatting import chat_options
+from llama.cli.choosing import chosen
 from llama.cli.contexts import context_arguments, scaled_adapters
 from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
@@ -86,7 +87,7 @@ def serve(
     if ray_address is not None and replicas is None:
         raise UsageError("--ray-address needs --replicas")
     settings = Settings(
-        source=source,
+        source=chosen(source, model, context["n_ctx"]),
         alias=alias,
         access=access,
         model=model,

@@ -3,7 +3,23 @@
 from llama.fit.description import Description
 from llama.fit.estimates import Estimate, Fit, Memory, estimate
 from llama.fit.machine import Gpu, Machine
+from llama.fit.models.catalogue import load_catalogue
+from llama.fit.ranking import Pick, Ranking, rank
 from llama.fit.sources import describe
 from llama.fit.speed import Speed
 
-__all__ = ["Description", "Estimate", "Fit", "Gpu", "Machine", "Memory", "Speed", "describe", "estimate"]
+__all__ = [
+    "Description",
+    "Estimate",
+    "Fit",
+    "Gpu",
+    "Machine",
+    "Memory",
+    "Pick",
+    "Ranking",
+    "Speed",
+    "describe",
+    "estimate",
+    "load_catalogue",
+    "rank",
+]

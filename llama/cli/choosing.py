@@ -1,0 +1,136 @@
+"""The flags that say which models to rank, and `-hf auto`, which runs the best."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Abort, Option
+
+from llama._arguments import real
+from llama.cli.groups import titled
+from llama.cli.options import checked_by
+from llama.cli.parsing import UsageError
+from llama.cli.simulating import announce_calibration
+from llama.cli.streams import note
+from llama.errors import ModelNotFoundError
+
+if TYPE_CHECKING:
+    from llama.fit import Machine
+    from llama.fit.models.catalogue import Catalogue
+    from llama.fit.ranking import Pick
+
+AUTO = "auto"
+SIZE_PATIENCE_SECONDS = 5
+
+Refresh = Annotated[bool, Option("--refresh", help="Read the Hub and the leaderboards now, whatever the cache holds.")]
+Markdown = Annotated[bool, Option("--markdown", help="Print Markdown.")]
+
+
+def check_format(as_json: bool, markdown: bool) -> None:
+    if as_json and markdown:
+        raise UsageError("give --json or --markdown, not both")
+
+
+@titled("Choice")
+def ranking_arguments(
+    profile: Annotated[
+        Literal["general", "coding", "vision", "math"], Option(help="What the model is for.")
+    ] = "general",
+    quant: Annotated[str | None, Option(metavar="MIX", help="Only this quantization, such as Q4_K_M.")] = None,
+    min_speed: Annotated[
+        float, Option(callback=checked_by(real, 0), help="The fewest tokens a second, with the context full.")
+    ] = 0,
+    fit: Annotated[
+        Literal["gpu", "expert-cache", "partial", "cpu", "any"], Option(help="Only what runs in this way.")
+    ] = "any",
+    evidence: Annotated[
+        Literal["direct", "variant", "base", "interpolated", "self-reported", "none"],
+        Option(help="The weakest evidence to accept for a score."),
+    ] = "none",
+) -> dict[str, Any]:
+    """Keywords of `rank`."""
+    from llama.fit.ranking import known_mix
+
+    try:
+        mix = None if quant is None else known_mix(quant)
+    except ValueError as error:
+        raise UsageError(f"--quant: {error}") from None
+    return {"profile": profile, "quant": mix, "min_speed": min_speed, "fit": fit, "evidence": evidence}
+
+
+def announced_catalogue(refresh: bool = False, **more: Any) -> "Catalogue":
+    from llama.fit.models.catalogue import load_catalogue
+
+    return load_catalogue(refresh=refresh, announce=lambda line: note(f"llama: {line}"), **more)
+
+
+def is_auto(source: str) -> bool:
+    return source == AUTO and not os.path.lexists(AUTO)
+
+
+def chosen(source: str, loading: Mapping[str, Any], n_ctx: int | None) -> str:
+    """The source as it is or, for "auto", the best for this machine, once the user has been told of its download."""
+    if not is_auto(source):
+        return source
+    from llama.fit.estimates import USUAL_N_CTX
+    from llama.fit.ranking import rank
+
+    machine = _machine_under(loading)
+    announce_calibration(machine)
+    # Nothing is downloaded unseen on the strength of a relative's score, or of its own card.
+    ranked = partial(rank, machine, n_ctx=n_ctx or USUAL_N_CTX, evidence="direct", catalogue=announced_catalogue())
+    pick = next((each for each in ranked().picks if each.variant.is_downloaded or not each.needs_access), None)
+    if pick is None:
+        raise ModelNotFoundError("no known model fits this machine's memory and disk with that context: try a lower -c")
+
+    size = None if pick.variant.is_downloaded else _download_size(pick)
+    if size is None and not pick.variant.is_downloaded and (here := ranked(downloaded=True).picks):
+        note(f"llama: the Hub did not answer for {pick.source}, so the best that is here will do")
+        pick = here[0]
+    note(f"llama: auto is {pick.source}: {_prospect(pick, size)}")
+    if not pick.variant.is_downloaded:
+        _confirm()
+    return pick.source
+
+
+def _machine_under(loading: Mapping[str, Any]) -> "Machine":
+    """With only as much of its GPUs as -ngl 0, --device and --vram-budget leave."""
+    from llama.fit import Machine
+
+    machine = Machine.detect(cpu_only=loading["n_gpu_layers"] == 0)
+    named = str(loading["device"] or "auto").lower().split(",")
+    gpus = tuple(
+        replace(gpu, free_bytes=min(gpu.free_bytes, loading["vram_budget"] or gpu.free_bytes))
+        for gpu in machine.gpus
+        if not {"auto", gpu.backend, gpu.device}.isdisjoint(named)
+    )
+    return replace(machine, gpus=gpus)
+
+
+def _download_size(pick: "Pick") -> int | None:
+    from llama.fit.models import hub, web
+
+    variant = pick.variant
+    ask = partial(hub.download_size, variant.repo, variant.quant if variant.is_published else None)
+    size = web.attempt(ask, SIZE_PATIENCE_SECONDS)
+    return None if isinstance(size, Exception) else size
+
+
+def _prospect(pick: "Pick", size: int | None) -> str:
+    variant = pick.variant
+    if variant.is_downloaded:
+        return "already downloaded"
+    download = f"{size / 1e9:.1f} GB" if size else f"about {variant.download_bytes / 1e9:.1f} GB"
+    return f"{download} to download" + ("" if variant.is_published else ", and then quantized here")
+
+
+def _confirm() -> None:
+    """Only at a terminal. A script has said what it wants."""
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        print("Download it? [Y/n] ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline()
+        if not answer or answer.strip().lower() not in ("", "y", "yes"):
+            raise Abort

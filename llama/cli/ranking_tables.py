@@ -1,0 +1,116 @@
+"""What `llama which` and `llama upgrade` print."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from llama.fit import Speed
+    from llama.fit.models.catalogue import Provenance
+    from llama.fit.ranking import Pick, Ranking
+
+_NUMERIC = frozenset({"#", "score", "gain", "memory", "tokens/s", "download", "same model"})
+_ORIGINS = {"live": "Read now", "cache": "Cached", "bundled": "Bundled", "none": "Not available"}
+_BASES = {"calibrated": "calibrated on this machine", "specifications": "predicted from specifications"}
+
+Row = dict[str, str]
+
+
+def table(rows: Sequence[Row], *, markdown: bool) -> str:
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    if markdown:
+        lines.insert(1, ["--:" if title in _NUMERIC else "---" for title in rows[0]])
+        return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    formats = [f"{'>' if title in _NUMERIC else '<'}{width}" for title, width in zip(rows[0], widths, strict=True)]
+    return "".join("  ".join(map(format, line, formats)).rstrip() + "\n" for line in lines)
+
+
+def cells(pick: "Pick") -> Row:
+    plan, variant = pick.estimate, pick.variant
+    download = f"{variant.download_bytes / 1e9:.1f} GB" + "*" * (not variant.is_published)
+    return {
+        "model": pick.family.name + " (gated)" * pick.needs_access,
+        "quant": variant.quant,
+        "score": f"{pick.score:.1f}",
+        "evidence": pick.quality.evidence,
+        "fit": plan.fit,
+        "memory": f"{'~' * plan.estimated}{plan.memory.total / 2**30:.1f} GiB",
+        "tokens/s": span(plan.decode),
+        "download": "here" if variant.is_downloaded else download,
+    }
+
+
+def span(speed: "Speed | None") -> str:
+    return f"{_rate(speed.low)}-{_rate(speed.high)}" if speed else "-"
+
+
+def _rate(value: float) -> str:
+    return f"{value:.1f}" if value < 9.95 else f"{value:.0f}"
+
+
+def legend(picks: Sequence["Pick"]) -> list[str]:
+    bases = " and ".join(sorted({_BASES[pick.estimate.basis] for pick in picks}))
+    lines = [f"Speeds are with the context full, and are {bases}."] * bool(picks)
+    if any(pick.estimate.estimated for pick in picks):
+        lines.append("~ Estimated from its count of parameters, as no config could be read.")
+    if any(not pick.variant.is_published and not pick.variant.is_downloaded for pick in picks):
+        lines.append("* No such GGUF file is known, so the checkpoint is downloaded and quantized here.")
+    return lines
+
+
+def details(pick: "Pick") -> list[str]:
+    quality, memory = pick.quality, pick.estimate.memory
+    factors = {f"evidence ({quality.evidence})": quality.trust, "age": quality.age} | pick.factors
+    product = " x ".join(f"{name} {factor:.2f}" for name, factor in factors.items())
+    parts = {name: getattr(memory, name) for name in ("weights", "context", "scratch", "expert_cache", "overhead")}
+    lines = [f"{pick.score:.1f} = {quality.points:.1f} points x {product}"]
+    if quality.relatives:
+        lines.append(f"The points are from {' and '.join(quality.relatives)}")
+    lines += [
+        f"{each.board}, {each.measure}: {each.value:g} as {each.listed_as}, which is {each.points:.1f} points"
+        for each in quality.figures
+    ]
+    lines.append(
+        "GiB: " + ", ".join(f"{name.replace('_', ' ')} {size / 2**30:.1f}" for name, size in parts.items() if size)
+    )
+    lines.append(f"Reads prompts at {span(pick.estimate.prefill)} tokens/s")
+    return lines + [f"Its {kind} are from {source}" for kind, source in _sources(pick)]
+
+
+def _sources(pick: "Pick") -> list[tuple[str, str]]:
+    titles = {"facts": "counts", "config": "shapes", "quants": "files"}
+    return [(title, pick.family.sources[kind]) for kind, title in titles.items() if kind in pick.family.sources]
+
+
+def command(pick: "Pick", n_ctx: int) -> str:
+    return f"llama cli -hf {shlex.quote(pick.source)} -c {n_ctx}"
+
+
+def unsupported(ranking: "Ranking", profile: str) -> list[str]:
+    models = ", ".join(f"{each.model.partition('/')[2]} ({each.architecture})" for each in ranking.unsupported)
+    how = " with images" * (profile == "vision")
+    return [f"Good enough to list, but this version cannot run{how}: {models}."] * bool(models)
+
+
+def origins(provenance: Sequence["Provenance"]) -> list[str]:
+    """Where each source's data came from, with its date, and why it is not newer."""
+    by_origin, by_failure = defaultdict(list), defaultdict(list)
+    for each in provenance:
+        by_origin[each.origin].append(f"{each.title} ({each.date})" if each.date else each.title)
+        if each.failure:
+            by_failure[each.failure].append(each.title)
+    lines = [f"{_ORIGINS[origin]}: {', '.join(titles)}." for origin, titles in by_origin.items()]
+    for failure, titles in by_failure.items():
+        which = "" if len(titles) == len(provenance) else f" from {', '.join(titles)}"
+        lines.append(f"No update{which}: {failure}.")
+    return lines
+
+
+def paragraph(lines: Sequence[str], *, markdown: bool, indent: str = "") -> str:
+    return "".join(f"{'- ' if markdown else indent}{_escaped(line) if markdown else line}\n" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return "".join("\\" + letter if letter in "\\*~<[`" else letter for letter in text)

@@ -1,0 +1,80 @@
+"""`llama which`: the best models for a machine."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from llama.cli import options, ranking_tables
+from llama.cli.choosing import Markdown, Refresh, announced_catalogue, check_format, ranking_arguments
+from llama.cli.groups import with_flags
+from llama.cli.ranking_tables import paragraph
+from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
+from llama.cli.streams import write
+
+if TYPE_CHECKING:
+    from llama.fit import Machine
+    from llama.fit.ranking import Ranking
+
+MAX_TOP = 1000
+
+
+@with_flags(wishes=ranking_arguments, machine=machine_flags)
+def which(
+    top: Annotated[int, Option("-n", "--top", min=1, max=MAX_TOP, help="How many models to list.")] = 10,
+    n_ctx: ContextLength = None,
+    details: Annotated[bool, Option("--details", help="Show how each score came about, and its sources.")] = False,
+    as_json: options.Json = False,
+    markdown: Markdown = False,
+    refresh: Refresh = False,
+    *,
+    wishes: dict[str, Any],
+    machine: "Machine",
+) -> None:
+    """Rank the models that suit this machine, or another."""
+    from llama.fit.estimates import USUAL_N_CTX
+    from llama.fit.ranking import rank
+
+    check_format(as_json, markdown)
+    n_ctx = n_ctx or USUAL_N_CTX
+    announce_calibration(machine)
+    ranking = _ranked(partial(rank, machine, top=top, n_ctx=n_ctx, **wishes), refresh)
+    if as_json:
+        report = {"machine": machine.to_json(), "n_ctx": n_ctx, **wishes, "n_families": ranking.n_families}
+        report["picks"] = [pick.to_json() for pick in ranking.picks]
+        report["unsupported"] = list(map(asdict, ranking.unsupported))
+        report["provenance"] = list(map(asdict, ranking.provenance))
+        print(json.dumps(report, indent=2))
+        return
+    subject = f"The best of {ranking.n_families} models, for {wishes['profile']} use with {n_ctx:,} tokens of context"
+    heading = paragraph([str(machine), subject], markdown=markdown)
+    write("\n".join([heading, *_sections(ranking, n_ctx, wishes["profile"], details=details, markdown=markdown)]))
+
+
+def _ranked(rank: Callable[..., "Ranking"], refresh: bool) -> "Ranking":
+    """The wait for a network that turns out to be absent is spent on the ranking that is then needed."""
+    early: list[Ranking] = []
+    catalogue = announced_catalogue(refresh, meanwhile=lambda stored: early.append(rank(catalogue=stored)))
+    if early and all(each.origin != "live" for each in catalogue.provenance):
+        return replace(early[0], provenance=catalogue.provenance)
+    return rank(catalogue=catalogue)
+
+
+def _sections(ranking: "Ranking", n_ctx: int, profile: str, *, details: bool, markdown: bool) -> list[str]:
+    places = list(enumerate(ranking.picks, 1))
+    notes = ranking_tables.legend(ranking.picks) + ranking_tables.unsupported(ranking, profile)
+    footer = paragraph(notes + ranking_tables.origins(ranking.provenance), markdown=markdown)
+    if not places:
+        return ["None fits and meets the flags. Try a lower -c, or fewer conditions.\n", footer]
+    rows = [{"#": str(place)} | ranking_tables.cells(pick) for place, pick in places]
+    explained = [
+        f"{'### ' * markdown}{place}. {pick.source}\n"
+        + paragraph(ranking_tables.details(pick), markdown=markdown, indent="   ")
+        for place, pick in places * details
+    ]
+    command = ranking_tables.command(ranking.picks[0], n_ctx)
+    advice = f"Run the first with: {f'`{command}`' if markdown else command}\n"
+    return [ranking_tables.table(rows, markdown=markdown), *explained, advice, footer]

@@ -1,0 +1,1 @@
+"""Which models exist, and how good they are."""
