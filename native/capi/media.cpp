@@ -79,7 +79,7 @@ int32_t llama_media_n_encoded(const llama_media* media) {
 int32_t llama_media_next_cut(const llama_media* media, int32_t n_tokens) {
     return guard(-1, [&] {
         const media::Media::Stretch* const stretch = live(media).media.stretch_at(int64_t{n_tokens} - 1);
-        return stretch && stretch->part.sees_ahead ? stretch->end() : n_tokens;
+        return stretch && stretch->part.sees_ahead() ? stretch->end() : n_tokens;
     });
 }
 

@@ -15,6 +15,9 @@ class Profile;
 
 using PageId = int32_t;
 
+// The layers in which each row of a run also sees the run's later ones.
+enum class Lookahead { nowhere, in_windows, everywhere };
+
 // Neighbouring rows of a micro-batch that continue one sequence. With recurrent layers, a sequence has at most one.
 struct Run {
     int first_row;
@@ -22,8 +25,8 @@ struct Run {
     int first_slot;
     // The whole sequence's, with room for these rows. A window's pages that no row sees may be gone, and are then -1.
     ByPool<std::span<const PageId>> pages = {};
-    int n_encoded = 0;  // slots in the `encoded` pages
-    bool causal = true; // false: each row also sees the run's later ones
+    int n_encoded = 0; // slots in the `encoded` pages
+    Lookahead lookahead = Lookahead::nowhere;
     int first_seen = 0; // by any window, however long
 
     struct Slots {
@@ -34,7 +37,8 @@ struct Run {
     Slots visible(const KvShape& cache, int i) const {
         if (cache.encoded) return {0, n_encoded};
         const int next = first_slot + i + 1;
-        return {cache.window > 0 ? std::max(next - cache.window, first_seen) : 0, causal ? next : first_slot + n_rows};
+        const bool ahead = lookahead >= (cache.window > 0 ? Lookahead::in_windows : Lookahead::everywhere);
+        return {cache.window > 0 ? std::max(next - cache.window, first_seen) : 0, ahead ? first_slot + n_rows : next};
     }
 };
 

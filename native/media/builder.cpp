@@ -4,16 +4,17 @@
 
 namespace llama::media {
 
-Builder::Builder(const gguf::File& file, WeightSource& source, Modality modality)
+Builder::Builder(const gguf::File& file, WeightSource& source, Modality modality, bool has_layers)
     : keys(file.metadata), file_(file), source_(source), modality_(modality) {
     using Limits = Hyperparameters;
     sizes.n_embd = count("embedding_length", 1, 1 << 16);
+    sizes.norm_epsilon = keys.positive(key("attention.layer_norm_epsilon"));
+    if (!has_layers) return;
     sizes.n_layer = count("block_count", 1, Limits::max_layers);
     sizes.n_head = count("attention.head_count", 1, Limits::max_heads);
     sizes.n_head_kv = count("attention.head_count_kv", 1, sizes.n_head, sizes.n_head);
     sizes.key_size = sizes.value_size =
         count("attention.head_dim", 1, Limits::max_head_size, sizes.n_embd / sizes.n_head);
-    sizes.norm_epsilon = keys.positive(key("attention.layer_norm_epsilon"));
     const int n_ff = count("feed_forward_length", 0, Limits::max_width);
     sizes.layers.assign(sizes.n_layer, {n_ff, sizes.n_head, sizes.n_head_kv});
 }

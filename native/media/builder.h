@@ -17,7 +17,7 @@ enum class Modality { image, audio };
 class Builder final : WeightSource {
 public:
     // It borrows the file and the source. A file that has no tensors stands for one that is being planned.
-    Builder(const gguf::File& file, WeightSource& source, Modality modality);
+    Builder(const gguf::File& file, WeightSource& source, Modality modality, bool has_layers);
 
     // Under "clip.vision." or "clip.audio.".
     std::string key(std::string_view name) const;

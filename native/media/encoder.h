@@ -22,9 +22,11 @@ struct Sound {
 // Vectors that are encoded together, such as a tile's.
 struct Part {
     int n_vectors;
-    std::function<Rows(Runner&)> encode; // It owns its pixels or samples.
-    int columns = 0;                     // if they form a grid that a multi-section RoPE follows
-    bool sees_ahead = false;             // in the language model, each attends to all the others
+    std::function<Rows(Runner&)> encode;      // It owns its pixels or samples.
+    int columns = 0;                          // if they form a grid that a multi-section RoPE follows
+    Lookahead lookahead = Lookahead::nowhere; // in the language model
+
+    bool sees_ahead() const { return lookahead != Lookahead::nowhere; }
 };
 
 // What stands for an image or a sound in a prompt. In its text, a control token's name is that token.
@@ -51,6 +53,7 @@ struct EncoderFamily {
     std::unique_ptr<Encoder> (*build)(Builder&);
     // Only the tensors that one of its renames matches are the projector's. Their names have lost any "model.".
     void (*convert)(Checkpoint&);
+    bool has_layers = true; // of a transformer
 };
 
 template <class Specific>

@@ -72,7 +72,7 @@ std::vector<TensorSpec> layout_of_projector(const gguf::File& file) {
     for (const Modality modality : {Modality::image, Modality::audio}) {
         const EncoderFamily* const family = family_of(ArchitectureKeys(file.metadata), modality);
         if (!family) continue;
-        Builder builder(file, recorder, modality);
+        Builder builder(file, recorder, modality, family->has_layers);
         family->build(builder);
     }
     return std::move(recorder.specs);

@@ -25,7 +25,7 @@ Projector::Projector(gguf::File file, bool check_values) : file_(std::move(file)
             for (const char* prefix : {"mm.", modality == Modality::image ? "v." : "a."}) weights_.ignore(prefix);
         }
         if (!family) continue;
-        side.builder = std::make_unique<Builder>(file_, weights_, modality);
+        side.builder = std::make_unique<Builder>(file_, weights_, modality, family->has_layers);
         side.encoder = family->build(*side.builder);
         for (const Graph& stage : side.builder->stages())
             std::ranges::copy(stage.ops, std::back_inserter(all_ops_.ops));

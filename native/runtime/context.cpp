@@ -119,9 +119,9 @@ media::Runner& Context::runner_for(const media::Projector& projector) {
     return *runner_;
 }
 
-bool Context::is_causal_at(int index) const {
+Lookahead Context::lookahead_at(int index) const {
     const media::Part* const part = media_rows_.part_at(index);
-    return causal && !(part && part->sees_ahead);
+    return !causal ? Lookahead::everywhere : part ? part->lookahead : Lookahead::nowhere;
 }
 
 void Context::run(const Batch& batch, Stage stage) {
@@ -264,7 +264,7 @@ void Context::find_runs(const Batch& batch, int begin, int n_rows, Stage stage) 
         const int32_t seq = batch.sequences(begin + row).front();
         if (runs_.empty() || run_sequences_.back() != seq) {
             run_sequences_.push_back(seq);
-            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = 0, .causal = is_causal_at(begin)});
+            runs_.push_back({.first_row = row, .n_rows = 0, .first_slot = 0, .lookahead = lookahead_at(begin)});
             next_slots_[seq] = stage == Stage::encoder ? 0 : memory_[seq].length();
         }
         ++runs_.back().n_rows;

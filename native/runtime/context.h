@@ -88,8 +88,10 @@ private:
     void rewrite_graph(std::span<const ScaledAdapter> adapters, bool for_draft_head);
     void run(const Batch& batch, Stage stage);
     Outputs::Request request_for(Stage stage) const;
-    bool is_causal_at(int index) const;
-    bool keeps_runs_whole(Stage stage, int begin) const { return stage == Stage::encoder || !is_causal_at(begin); }
+    Lookahead lookahead_at(int index) const;
+    bool keeps_runs_whole(Stage stage, int begin) const {
+        return stage == Stage::encoder || lookahead_at(begin) != Lookahead::nowhere;
+    }
     media::Runner& runner_for(const media::Projector& projector);
     int end_of_micro_batch(const Batch& batch, int begin, Stage stage);
     void run_micro_batch(const Batch& batch, int begin, std::span<const int32_t> positions, Stage stage);

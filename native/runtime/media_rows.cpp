@@ -26,7 +26,7 @@ void MediaRows::locate(const Batch& batch, std::span<const int32_t> positions) {
     for (int begin = 0, end; !empty() && begin < batch.n_tokens; begin = end) {
         end = end_of(batch, begin);
         const media::Part* const part = part_at(begin);
-        if (!part || !part->sees_ahead || spots_[end - 1].row + 1 == part->n_vectors) continue;
+        if (!part || !part->sees_ahead() || spots_[end - 1].row + 1 == part->n_vectors) continue;
         fail(Status::invalid_argument, "token ", end - 1, " must be followed by the rest of its image, which it sees");
     }
 }

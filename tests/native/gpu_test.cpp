@@ -105,7 +105,7 @@ public:
             if (seq != static_cast<int>(seed % count) && random.between(0, 3) == 0) continue;
             const int n_rows = random.between(0, 2) == 0 ? 1 : random.between(1, longest), first = memory[seq].length();
             runs.push_back({static_cast<int>(positions.size()), n_rows, first});
-            runs.back().causal = random.between(0, 4) > 0;
+            runs.back().lookahead = static_cast<Lookahead>(std::max(random.between(-2, 2), 0));
             ids.push_back(seq);
             memory.reserve(seq, runs.back());
             for (int i = 0; i < n_rows; ++i) {

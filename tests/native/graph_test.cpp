@@ -53,3 +53,13 @@ TEST(scratch_does_not_grow_with_depth) {
     CHECK(plan_buffers(graph_of(40, deep, {0, 40}), 64).size <=
           plan_buffers(graph_of(4, shallow, {0, 4}), 64).size * 5 / 4);
 }
+
+TEST(a_run_sees_ahead_only_in_the_layers_that_it_names) {
+    for (const auto& [lookahead, windowed_end, full_end] :
+         {std::tuple{Lookahead::nowhere, 13, 13}, {Lookahead::in_windows, 18, 13}, {Lookahead::everywhere, 18, 18}}) {
+        const Run run{.first_row = 0, .n_rows = 8, .first_slot = 10, .lookahead = lookahead};
+        const Run::Slots windowed = run.visible({1, 2, 2, 4}, 2), full = run.visible({1, 2, 2}, 2);
+        CHECK(windowed.begin == 9 && windowed.end == windowed_end, "a window ends at ", windowed.end);
+        CHECK(full.begin == 0 && full.end == full_end, "a full layer ends at ", full.end);
+    }
+}

@@ -204,6 +204,17 @@ TEST(activations_alone_and_in_products) {
     }
 }
 
+TEST(a_clamp_comes_after_the_rest_of_an_elementwise_op) {
+    Random random(11);
+    for (const int width : {1, 7, 131}) {
+        Graph graph;
+        const Value in = input(graph, width);
+        graph.result = graph.add_elementwise(
+            {.in = in, .activation = Activation::gelu_tanh, .scale = 2, .residual = in, .bounds = {{-0.25f, 0.5f}}});
+        compare(graph, reals(random, 9 * width), 9, 2e-6f, concat("clamp of ", width));
+    }
+}
+
 TEST(lookups_arrangements_and_a_matrix_for_each_head) {
     Random random(7);
     Graph graph;

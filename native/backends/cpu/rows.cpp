@@ -76,6 +76,10 @@ void run(const op::Elementwise& op, const Workspace& workspace) {
         float* const scratch = workspace.scratch.of<float>(thread);
         workspace.kernels.elementwise({in.row(t, scratch), factor.row(t, scratch + width),
                                        residual.row(t, scratch + 2 * width), op.activation, op.scale, width, out[t]});
+        if (!op.bounds) return;
+        std::transform(out[t], out[t] + width, out[t], [bounds = *op.bounds](float value) {
+            return std::min(std::max(value, bounds.lowest), bounds.highest);
+        });
     });
 }
 

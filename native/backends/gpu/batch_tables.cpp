@@ -64,7 +64,9 @@ void write_tables(const MicroBatch& batch, const DevicePages& pages, std::byte* 
         const Run& run = batch.runs[index];
         TokenRun& entry = runs[index] = {};
         entry.first_row = run.first_row, entry.n_rows = run.n_rows, entry.first_slot = run.first_slot;
-        entry.n_encoded = run.n_encoded, entry.causal = run.causal, entry.first_seen = run.first_seen;
+        entry.n_encoded = run.n_encoded, entry.first_seen = run.first_seen;
+        entry.ahead_in_windows = run.lookahead != Lookahead::nowhere;
+        entry.ahead_in_full = run.lookahead == Lookahead::everywhere;
         if (pages.has(Pool::state) && !run.pages[Pool::state].empty()) {
             entry.state = pages.address(Pool::state, run.pages[Pool::state].front());
         }

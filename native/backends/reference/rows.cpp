@@ -94,6 +94,7 @@ void run(const op::Elementwise& op, const Pass& pass) {
                                   residual = spread(op.residual, pass, t, op.out, 0);
         for (int i = 0; i < op.out.width; ++i) {
             out[t][i] = static_cast<float>(residual[i] + op.scale * factor[i] * activate(op.activation, in[i]));
+            if (op.bounds) out[t][i] = std::clamp(out[t][i], op.bounds->lowest, op.bounds->highest);
         }
     }
 }

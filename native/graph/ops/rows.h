@@ -1,6 +1,7 @@
 // Ops that make, reshape or hand out rows.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/constants.h"
@@ -53,12 +54,19 @@ struct Norm {
 // out = residual + scale * factor * activation(in), where the residual and the factor may be absent. In an operand
 // that is narrower than `out`, each entry stands for a whole group of neighbouring columns.
 struct Elementwise {
+    struct Bounds {
+        float lowest, highest;
+
+        bool operator==(const Bounds&) const = default;
+    };
+
     Operand in;
     Activation activation = Activation::none;
     Operand factor = {};
     float scale = 1;
     Operand residual = {};
     Value out = {};
+    std::optional<Bounds> bounds = {}; // that `out` is clamped to
 
     std::vector<Value> values() const { return {in.value, factor.value, residual.value, out}; }
     std::vector<const Weight*> vectors() const { return {in.weight, factor.weight, residual.weight}; }

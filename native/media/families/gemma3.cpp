@@ -45,7 +45,8 @@ public:
             const Rows features = runner.run(tower_, pixels_.patches(scaled, order_), {order_.index});
             return runner.run(head_, averaged(features, square));
         };
-        return {marker, Part{.n_vectors = usual_rows / square, .encode = std::move(encode), .sees_ahead = true},
+        return {marker,
+                Part{.n_vectors = usual_rows / square, .encode = std::move(encode), .lookahead = Lookahead::everywhere},
                 "<end_of_image>"};
     }
 

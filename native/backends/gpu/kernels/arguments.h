@@ -35,8 +35,8 @@ struct Token {
 struct TokenRun {
     Address state;
     uint pages[3]; // where each KV pool's begin in Batch::pages
-    uint first_row, n_rows, first_slot, n_encoded, causal, first_seen;
-    uint padding;
+    uint first_row, n_rows, first_slot, n_encoded, first_seen;
+    uint ahead_in_windows, ahead_in_full;
 };
 
 struct Batch {
@@ -91,6 +91,9 @@ struct ElementwiseArguments {
     Rows input, factor, residual, output;
     Curve activation;
     float scale;
+    uint bounded;
+    float lowest, highest;
+    uint padding;
 };
 
 // Each of `n_groups` groups of `output`, `out_step` apart, gets `width` columns, and then zeros up to `padded_width`.

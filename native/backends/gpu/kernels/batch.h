@@ -12,7 +12,8 @@ struct Slots {
 // As Run::visible.
 DEVICE Slots visible(TokenRun* run, Cache cache, uint i) {
     const uint next = run->first_slot + i + 1;
-    Slots slots = {0, run->causal != 0 ? next : run->first_slot + run->n_rows};
+    const uint ahead = cache.window > 0 ? run->ahead_in_windows : run->ahead_in_full;
+    Slots slots = {0, ahead != 0 ? run->first_slot + run->n_rows : next};
     if (cache.window > 0) slots.begin = max(next - min(next, cache.window), run->first_seen);
     if (cache.encoded != 0) slots.end = run->n_encoded;
     return slots;

@@ -68,7 +68,8 @@ KERNEL(combine_rows, ElementwiseArguments) {
     const float input = spread_value(args.input, group.y, column, width, 0.0f);
     const float factor = spread_value(args.factor, group.y, column, width, 1.0f);
     const float residual = spread_value(args.residual, group.y, column, width, 0.0f);
-    row_of(args.output, group.y)[column] = residual + args.scale * factor * activate(args.activation, input);
+    const float result = residual + args.scale * factor * activate(args.activation, input);
+    row_of(args.output, group.y)[column] = args.bounded != 0 ? clamp(result, args.lowest, args.highest) : result;
 }
 
 KERNEL(arrange_rows, ArrangeArguments) {

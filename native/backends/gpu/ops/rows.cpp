@@ -34,12 +34,12 @@ void combine(const ElementwiseArguments& arguments, Scripter& s) {
 void write(const op::Input& op, Scripter& s) {
     if (!s.shape.has_vectors) return look_up(*op.table, op::Lookup::By::token, op.scale, {}, op.out, s);
     const Rows vectors = s.send_rows(op.out.width, [](const MicroBatch& batch) { return batch.vectors; });
-    combine({vectors, {}, {}, s.rows(op.out), Curve::none, op.scale}, s);
+    combine({vectors, {}, {}, s.rows(op.out), Curve::none, op.scale, 0, 0, 0, 0}, s);
 }
 
 void write(const op::Lookup& op, Scripter& s) {
     if (!op.skips_vectors || !s.shape.has_vectors) return look_up(*op.table, op.by, op.scale, op.residual, op.out, s);
-    combine({{}, {}, s.rows(op.residual), s.rows(op.out), Curve::none, 0}, s);
+    combine({{}, {}, s.rows(op.residual), s.rows(op.out), Curve::none, 0, 0, 0, 0, 0}, s);
 }
 
 void write(const op::Norm& op, Scripter& s) {
@@ -51,8 +51,9 @@ void write(const op::Norm& op, Scripter& s) {
 
 void write(const op::Elementwise& op, Scripter& s) {
     static_assert(static_cast<Curve>(Activation::clamped_swiglu) == Curve::clamped_swiglu);
+    const auto [lowest, highest] = op.bounds.value_or(op::Elementwise::Bounds{});
     combine({s.rows(op.in), s.rows(op.factor), s.rows(op.residual), s.rows(op.out), static_cast<Curve>(op.activation),
-             op.scale},
+             op.scale, op.bounds.has_value(), lowest, highest, 0},
             s);
 }
 
