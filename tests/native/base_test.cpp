@@ -7,6 +7,7 @@
 #include <fstream>
 #include <numeric>
 
+#include "base/digest.h"
 #include "base/machine.h"
 #include "base/thread_pool.h"
 #include "check.h"
@@ -82,4 +83,19 @@ TEST(halves_round_to_nearest_even) {
     }
     CHECK(half_to_float(0x3c00) == 1 && half_to_float(1) == 0x1p-24f && half_to_float(0x7bff) == half_max);
     CHECK(std::isinf(half_to_float(float_to_half(65520))) && std::isnan(half_to_float(float_to_half(NAN))));
+}
+
+// The expected words are from Python's hashlib.
+TEST(digests_are_blake2b_however_the_bytes_are_split) {
+    const std::pair<size_t, uint64_t> cases[]{{0, 0x3590142f7026a78},
+                                              {3, 0xd419e90915da4f3e},
+                                              {128, 0xdae2479c78e31923},
+                                              {129, 0x611e5d063c41a997},
+                                              {1003, 0xf2f597ede6c4e967}};
+    for (const auto& [length, word] : cases) {
+        std::vector<std::byte> bytes(length);
+        for (size_t i = 0; i < length; ++i) bytes[i] = static_cast<std::byte>(i % 251);
+        const std::span all(bytes);
+        CHECK(Digest().add(all.first(length / 3)).add(all.subspan(length / 3)).words()[length % 8] == word, length);
+    }
 }
