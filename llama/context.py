@@ -18,7 +18,7 @@ from llama.generation.options import GenerateOptions, Messages, Prompt, ReplyOpt
 from llama.generation.request import Request
 from llama.generation.results import Chunk, Completion, join_chunks
 from llama.generation.stepper import Outcome, Run, Stepper
-from llama.model import Model, handle_of
+from llama.model import Model, handle_of, media_of
 from llama.sampler import Sampler
 from llama.speculation import SpeculationCounters, SpeculationLike, make_speculator
 from llama.traffic import WeightTraffic
@@ -94,7 +94,8 @@ class Context(Owner[ContextHandle]):
             n_seq_max=integer("n_seq_max", n_seq_max, 1, max_sequences()),
             settings=settings,
         )
-        self._parts = Intake(handle, Sampler(model)), Stepper(handle, make_speculator(speculation, handle))
+        intake = Intake(handle, Sampler(model), media_of(model))
+        self._parts = intake, Stepper(handle, make_speculator(speculation, handle))
         self._reference = handle
 
     def close(self) -> None:
@@ -240,6 +241,7 @@ class Context(Owner[ContextHandle]):
         """Like generate(), for the assistant's reply to a whole conversation of {"role": ..., "content": ...}.
 
         The model's own template lays the messages out. Whatever they say stays text, and is never a control token.
+        Content may also be a list of text, images and audio, as in docs/media.md.
         The reply is split into text, reasoning and tool calls. Stop strings and the sampler's constraint apply to the
         text alone.
 

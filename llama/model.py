@@ -10,13 +10,14 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
-from llama._arguments import flag, token_ids
+from llama._arguments import flag, integer, token_ids
 from llama._native.library import has_gpu
 from llama._native.media import MODALITIES, media_marker
 from llama._native.model import ModelHandle
 from llama._owner import Owner
 from llama._placement import ExpertCache, SplitMode, placement_settings
 from llama.embedding import Embedder, Settings
+from llama.media.cache import MediaCache
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,6 +31,7 @@ class Model(Owner[ModelHandle]):
         source: A GGUF file, a checkpoint folder, "org/repo" or "org/repo:QUANT". Checkpoints are converted once.
         mmproj: The projector with which it takes images or audio: a file, or a folder or "org/repo" that has one.
             None: that of the source, if it has one. False: none.
+        image_max_tokens: Shrink each image to at most so many vectors, or as few as the model allows.
         n_gpu_layers: The most layers to put on GPUs, if there are any. "auto", "all" or -1: as many as fit.
         device: "cpu", "reference" for the scalar oracle, or GPUs such as "vulkan" or "cuda:0,cuda:1". An absent one is
             an error. None: as the environment's LLAMA_DEVICE says, or else the fastest.
@@ -53,12 +55,14 @@ class Model(Owner[ModelHandle]):
     """
 
     _embedder: Embedder | None = None
+    _media: MediaCache | None = None
 
     def __init__(
         self,
         source: str | os.PathLike[str],
         *,
         mmproj: str | os.PathLike[str] | Literal[False] | None = None,
+        image_max_tokens: int | None = None,
         n_gpu_layers: int | Literal["auto", "all"] = "auto",
         device: str | None = None,
         room_for: int | Mapping[str, Any] | None = None,
@@ -100,6 +104,8 @@ class Model(Owner[ModelHandle]):
             raise ValueError("the model's name holds a NUL character")
         if not (mmproj is None or mmproj is False or isinstance(mmproj, (str, os.PathLike))):
             raise TypeError(f"mmproj must be a path, None or False, not {type(mmproj).__name__}")
+        if image_max_tokens is not None:
+            image_max_tokens = integer("image_max_tokens", image_max_tokens, 1)
         progress = flag("progress", progress)
         projector = named_projector(mmproj, progress=progress) if mmproj and not vocab_only else None
         self._path: Path = resolve_model(source, progress=progress)
@@ -108,6 +114,7 @@ class Model(Owner[ModelHandle]):
         options |= {"mmproj": projector and os.fsencode(projector), "mmproj_is_optional": mmproj is None}
         self._reference = ModelHandle(os.fsencode(self._path), **options)
         self._embedder = Embedder(self._reference)
+        self._media = MediaCache(self._reference, image_max_tokens)
         if options["n_gpu_layers"] > 0 and device is None and not vocab_only and not has_gpu():
             logging.getLogger("llama").warning("there is no GPU to put layers on, so the model runs on the CPU")
 
@@ -117,7 +124,7 @@ class Model(Owner[ModelHandle]):
     def close(self) -> None:
         """Give the memory back, as soon as nothing else is using it. Closing twice is harmless."""
         super().close()
-        self._embedder = None
+        self._embedder = self._media = None
 
     @property
     def path(self) -> Path:
@@ -255,3 +262,10 @@ def handle_of(model: object) -> ModelHandle:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a llama.Model, not {type(model).__name__}")
     return model._handle
+
+
+def media_of(model: Model) -> MediaCache:
+    media = model._media
+    _ = model._handle  # close() drops this first
+    assert media is not None
+    return media

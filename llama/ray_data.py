@@ -14,7 +14,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from llama._arguments import INT32_MAX, integer
 from llama._local_ray import start_local_ray
 from llama.engine import Engine, Stream
-from llama.errors import ContextFullError
+from llama.errors import ContextFullError, FileAccessError
 from llama.generation.results import Completion, join_chunks
 from llama.model import Model
 from llama.sampler import Sampler
@@ -33,7 +33,7 @@ Source = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 OnError = Literal["raise", "record"]
 
-_ROW_FAULTS = ValueError, TypeError, ContextFullError
+_ROW_FAULTS = ValueError, TypeError, ContextFullError, FileAccessError
 _COMPLETION = {
     "generated_text": pa.string(),
     "finish_reason": pa.string(),
@@ -127,7 +127,11 @@ def _add_stage(
         raise ValueError(f"on_error must be 'raise' or 'record', not {on_error!r}")
     n_threads = integer("n_threads", stage.get("n_threads", 1), 1)
     source = Path(model).absolute() if Path(model).exists() else model  # An actor starts in another folder.
-    load = partial(Model, source, **{"progress": False, **(stage.get("model_options") or {})})
+    load = partial(
+        Model,
+        source,
+        **{"progress": False, "mmproj": None if actor is Chat else False, **(stage.get("model_options") or {})},
+    )
     init()  # Some datasets are made without Ray.
     return dataset.map_batches(
         actor,

@@ -10,7 +10,9 @@ from typing import Any
 from llama.chat import fallback, history
 from llama.chat.formats import CALL_FORMATS, FALLBACK, REASONING_FORMATS, CallFormat
 from llama.chat.history import Data, Message
+from llama.chat.media import Markers, MediaPart, Placed, place_media
 from llama.chat.template import ChatTemplate, Prompt
+from llama.media.parts import Kind
 
 SWITCHES = ("enable_thinking", "thinking")  # The variables by which templates turn reasoning on and off.
 
@@ -25,11 +27,14 @@ _EXCHANGE: list[Message] = [
 ]
 _DATA = ({"key": "data_value"}, ["data_value"])
 _NUMBER = 918273645
+_ROLES = "system", "user", "assistant"
+_FIRST, _SECOND = ({"type": "text", "text": text} for text in ("first_part", "second_part"))
 
 
 class Dialect:
-    def __init__(self, template: ChatTemplate) -> None:
+    def __init__(self, template: ChatTemplate, markers: Markers | None = None) -> None:
         self._template = template
+        self._markers = markers or {}
         self.reasoning = next((known for known in REASONING_FORMATS if known.sign in template.source), None)
 
     @cached_property
@@ -46,23 +51,31 @@ class Dialect:
         on, off = (self._try([_QUESTION], **dict.fromkeys(SWITCHES, setting)) for setting in (True, False))
         return None if on == off else self._try([_QUESTION]) != off
 
-    def render(self, messages: list[Message], tools: list[dict[str, Any]], options: Mapping[str, Any]) -> Prompt:
-        """The prompt for checked messages."""
+    def render(
+        self, messages: list[Message], tools: list[dict[str, Any]], options: Mapping[str, Any]
+    ) -> tuple[Prompt, list[Placed]]:
+        """The prompt for checked messages, and where their images and audio are in it."""
         try:
-            return self._render_fitted(messages, tools, options)
+            fitted = self._fitted(messages, tools)
+            prompt = self._render_fitted(fitted, tools, options)
+            return prompt, place_media(prompt, messages, fitted, self._markers)
         except ValueError:  # Some templates take only parts, with keys of their own that no trial has.
             if not tools and any(isinstance(message["content"], list) for message in messages):
                 with suppress(ValueError):
-                    return self._template.render(messages, options)
+                    prompt = self._template.render(messages, options)
+                    return prompt, place_media(prompt, messages, messages, self._markers)
             raise
 
-    def _render_fitted(
-        self, messages: list[Message], tools: list[dict[str, Any]], options: Mapping[str, Any]
-    ) -> Prompt:
+    def _fitted(self, messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
         messages = list(map(self._with_known_form, messages))
         if tools or any(map(self._needs_fitting, messages)):
             messages = self._with_calls(messages, tools)
         messages = [history.with_reasoning(self._with_data(message), self.reasoning) for message in messages]
+        return list(map(self._with_needed_parts, messages))
+
+    def _render_fitted(
+        self, messages: list[Message], tools: list[dict[str, Any]], options: Mapping[str, Any]
+    ) -> Prompt:
         if not tools or self.calls is FALLBACK:
             return self._template.render(messages, options)
         try:
@@ -75,10 +88,21 @@ class Dialect:
     def _with_known_form(self, message: Message) -> Message:
         if message["role"] == "developer" and "developer" not in self._template.source:
             message = message | {"role": "system"}
-        content = message["content"]
-        if isinstance(content, str) or (message["role"] in self._roles_with_parts and "tool_calls" not in message):
+        role, content = message["role"], message["content"]
+        if isinstance(content, str):
             return message
+        if "tool_calls" not in message:
+            kinds = {part.kind for part in content if isinstance(part, MediaPart)}
+            if kinds and all((role, kind) in self._known_media for kind in kinds):
+                return message
+            if role in self._roles_with_parts:
+                return message | {"content": list(map(history.as_text_part, content))}
         return message | {"content": history.text_of(content)}
+
+    def _with_needed_parts(self, message: Message) -> Message:
+        if isinstance(text := message["content"], str) and message["role"] in self._roles_without_strings:
+            return message | {"content": [{"type": "text", "text": text}]}
+        return message
 
     def _needs_fitting(self, message: Message) -> bool:
         """A template of an unknown format still lays out past calls and results, unless it would lose them."""
@@ -131,21 +155,54 @@ class Dialect:
     @cached_property
     def _roles_with_parts(self) -> set[str]:
         """Those whose content may be a list: the template writes each of its parts, and not the list itself."""
-        parts = [{"type": "text", "text": "first_part"}, {"type": "text", "text": "second_part"}]
-        trials: dict[str, list[Message]] = {
-            "system": [{"role": "system", "content": parts}, _QUESTION],
-            "user": [{"role": "user", "content": parts}],
-            "assistant": [_QUESTION, {"role": "assistant", "content": parts}, _QUESTION],
+        return {
+            role for role in _ROLES if re.search(r"first_part\s*second_part", self._try_as(role, [_FIRST, _SECOND]))
         }
-        return {role for role, trial in trials.items() if re.search(r"first_part\s*second_part", self._try(trial))}
+
+    @cached_property
+    def _roles_without_strings(self) -> set[str]:
+        """Those whose content must be a list. Many a vision model's template loses a string without a word."""
+        if not self._needs_parts("user", _QUESTION):
+            return set()
+        question = _QUESTION | {"content": [{"type": "text", "text": "Question"}]}
+        return {role for role in (*_ROLES, "tool") if self._needs_parts(role, question)}
+
+    @cached_property
+    def _known_media(self) -> set[tuple[str, Kind]]:
+        """The roles and kinds for which the template itself writes the marker."""
+
+        def is_known(role: str, kind: Kind) -> bool:
+            text = self._try_as(role, [_FIRST, {"type": kind, kind: ""}, _SECOND])
+            return text.count(self._markers[kind]) == 1 and "first_part" in text and "second_part" in text
+
+        return {(role, kind) for role in (*_ROLES, "tool") for kind in self._markers if is_known(role, kind)}
+
+    def _needs_parts(self, role: str, question: Message) -> bool:
+        def shows(content: object) -> bool:
+            return "first_part" in self._try_as_is(_conversation(role, content, question))
+
+        return not shows("first_part") and shows([_FIRST])
+
+    def _try_as(self, role: str, content: object) -> str:
+        return self._try(_conversation(role, content, _QUESTION))
 
     def _try_result(self, result: object) -> str:
         return self._try([*_EXCHANGE[:-1], _EXCHANGE[-1] | {"content": result}])
 
     def _try(self, messages: list[Message], **variables: object) -> str:
+        return self._try_as_is(list(map(self._with_needed_parts, messages)), **variables)
+
+    def _try_as_is(self, messages: list[Message], **variables: object) -> str:
         with suppress(ValueError):
             return self._template.render(messages, variables).text
         return ""
+
+
+def _conversation(role: str, content: object, question: Message) -> list[Message]:
+    """The shortest in which that role may speak."""
+    before = {"assistant": [question], "tool": [question, _EXCHANGE[1]]}.get(role, [])
+    after = [question] if role in {"system", "assistant"} else []
+    return [*before, (_EXCHANGE[2] if role == "tool" else {"role": role}) | {"content": content}, *after]
 
 
 def _has_call(text: str, calls: CallFormat) -> bool:

@@ -10,12 +10,14 @@ from typing import Any, Self
 
 from llama.chat.formats import HARMONY_CHANNELS, MISTRAL_THINK, CallFormat, ReasoningFormat
 from llama.chat.masking import Mixed, Own, plain_copy
+from llama.chat.media import Markers, MediaPart, Placeholder
 from llama.chat.results import plain_result
+from llama.media.parts import attachment_of, has_source, is_media, is_pil_image
 
 Message = dict[str, Any]
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # Clients and templates each use one of these.
-_PART_TYPES = ("text", "image", "image_url", "audio", "input_audio", "video", "video_url", "file")
+_PART_TYPES = ("text", "video", "video_url", "file")
 _ID_CHARACTERS = string.ascii_letters + string.digits
 _SHORT_ID = re.compile("[a-zA-Z0-9]{9}")
 
@@ -37,19 +39,25 @@ def short_id(key: str) -> str:
     return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest)
 
 
-def checked_messages(messages: object) -> list[Message]:
-    """Copies in which nothing is None, content is text or text parts, and the arguments of calls are mappings."""
+def checked_messages(messages: object, markers: Markers) -> list[Message]:
+    """Copies in which nothing is None, content is text or parts, and the arguments of calls are mappings."""
     if isinstance(messages, str):
         raise TypeError('messages must be a list, such as [{"role": "user", "content": text}]: generate() takes a str')
     if not isinstance(messages, (list, tuple)):
         raise TypeError(f"messages must be a list, not {type(messages).__name__}")
     if not messages:
         raise ValueError("there are no messages")
-    return [_checked(message, f"message {i}") for i, message in enumerate(messages)]
+    return [_checked(message, f"message {i}", markers) for i, message in enumerate(messages)]
 
 
 def text_of(content: str | list[Message]) -> str:
-    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
+    if isinstance(content, str):
+        return content
+    return Mixed([piece for part in content for piece in ("\n", as_text_part(part)["text"])][1:])
+
+
+def as_text_part(part: Message) -> Message:
+    return {"type": "text", "text": part.text} if isinstance(part, MediaPart) else part
 
 
 def with_reasoning(message: Message, reasoning: ReasoningFormat | None) -> Message:
@@ -141,23 +149,27 @@ def with_calls_in_content(message: Message, calls: CallFormat) -> Message:
     return rest | {"content": Mixed([*parts, Own(calls.after)])}
 
 
-def _checked(given: object, where: str) -> Message:
+def _checked(given: object, where: str, markers: Markers) -> Message:
     if not isinstance(given, Mapping):
         raise TypeError(f"{where} must be a mapping with a role and content, not {type(given).__name__}")
-    result = {"content": plain_result(given["content"])} if given.get("role") == "tool" and "content" in given else {}
-    message: Message = {key: value for key, value in plain_copy({**given, **result}).items() if value is not None}
-    message |= result  # There None is a value: that of a function which returns nothing.
+    own: Message = {}
+    if (parts := _with_media(given, where, markers)) is not None:
+        own["content"] = parts
+    elif given.get("role") == "tool" and "content" in given:
+        own["content"] = plain_result(given["content"])  # There None is a value: that of a function without one.
+    rest = {key: value for key, value in given.items() if key not in own and value is not None}
+    message: Message = plain_copy(rest) | own
     if not isinstance(message.get("role"), str):
         raise ValueError(f"{where} has no role")
     if "content" not in message and given.keys().isdisjoint({"tool_calls", *_REASONING_KEYS}):
         raise ValueError(f"{where} has no content")
 
     content = message.setdefault("content", "")
-    if message["role"] == "tool" and not isinstance(content, str) and not _has_parts(content):
+    if message["role"] == "tool" and not isinstance(content, str) and parts is None and not _has_parts(content):
         message["content"] = Data(content)
     elif isinstance(content, (list, tuple)):
         thoughts = [part for part in content if _is_part(part, "thinking") and message["role"] == "assistant"]
-        message["content"] = [_text_part(part, where) for part in content if part not in thoughts] or ""
+        message["content"] = [_part(part, where) for part in content if part not in thoughts] or ""
         if thoughts:
             message["reasoning_content"] = "\n".join(part["thinking"] for part in thoughts)
     elif not isinstance(content, str):
@@ -170,6 +182,24 @@ def _checked(given: object, where: str) -> Message:
     return message
 
 
+def _with_media(message: Mapping[str, Any], where: str, markers: Markers) -> list[Any] | None:
+    """A copy of the message's parts, if any is an image or audio."""
+    is_result = message.get("role") == "tool"
+    content = message.get("content")
+    parts = content if isinstance(content, (list, tuple)) else [content] * is_pil_image(content)
+    if not any(map(has_source if is_result else is_media, parts)):
+        return None
+
+    def copied(i: int, part: object) -> Any:
+        if not is_media(part):
+            return plain_copy(part)
+        # A tool may pass on what a stranger wrote.
+        attachment = attachment_of(part, f"part {i} of {where}", opens_files=not is_result)
+        return MediaPart(Placeholder(attachment, markers))
+
+    return list(itertools.starmap(copied, enumerate(parts)))
+
+
 def _has_parts(content: object) -> bool:
     """A part of a message has its payload under the name of its type. So may a tool's own data."""
     items = content if isinstance(content, (list, tuple)) else ()
@@ -180,13 +210,17 @@ def _is_part(part: object, kind: str) -> bool:
     return isinstance(part, dict) and part.get("type", "text") == kind and isinstance(part.get(kind), str)
 
 
-def _text_part(part: Any, where: str) -> Message:
+def _part(part: Any, where: str) -> Message:
+    if isinstance(part, MediaPart):
+        return part
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if _is_part(part, "text") or _is_part(part, "thinking"):
         return {"type": "text", **part, "text": part.get("text", part.get("thinking"))}
     if isinstance(part, dict) and part.get("type", "text") != "text":
-        raise ValueError(f"{where} has a part of the type {part['type']!r}, and only text is supported")
+        raise ValueError(
+            f"{where} has a part of the type {part['type']!r}, and only text, images and audio are supported"
+        )
     raise ValueError(f'each part of {where} must be like {{"type": "text", "text": "..."}}')
 
 

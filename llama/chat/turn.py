@@ -10,16 +10,19 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from llama._arguments import flag, integer
+from llama._native.media import media_marker
 from llama.chat.calls import ToolChoice, ToolLike
 from llama.chat.dialect import SWITCHES, Dialect
 from llama.chat.formats import FALLBACK, THINK, ReasoningFormat
 from llama.chat.history import Message, checked_messages
 from llama.chat.layout import Layout
+from llama.chat.media import Markers, Placed
 from llama.chat.parser import Budget, ReplyParser
 from llama.chat.phrases import Spelling, used_markers
 from llama.chat.template import ChatTemplate, Prompt, special_names
 from llama.chat.tools import Offer
 from llama.errors import ModelFormatError
+from llama.media.parts import KINDS
 
 if TYPE_CHECKING:
     from llama._native.model import ModelHandle
@@ -31,6 +34,7 @@ _SPACE_AFTER_REASONING = 2  # Bytes that may come before a constrained answer. M
 @dataclass(frozen=True)
 class Turn:
     prompt: Prompt
+    media: list[Placed]
     constraint: Constraint | None
     """What the sampler is to use in place of its own."""
     _layout: Layout
@@ -53,7 +57,8 @@ class Chat:
         self._model = model
         self._source = source
         markers = model.markers()
-        self._dialect_of = lru_cache(maxsize=8)(partial(_dialect, special_names(model), markers))
+        self._media_markers = {kind: found[0] for kind in KINDS if (found := media_marker(model, kind))}
+        self._dialect_of = lru_cache(maxsize=8)(partial(_dialect, special_names(model), markers, self._media_markers))
         self._spell = Spelling({name: self._tokenize(name)[-1] for name in used_markers(markers)})
         if source is not None:
             self._dialect(source, has_tools=False)
@@ -76,7 +81,7 @@ class Chat:
         """`constraint` is the caller's own, for the answer."""
         if unknown:
             raise TypeError(f"a chat has no option {min(unknown)!r}: options of sampling belong to llama.Sampler")
-        history = checked_messages(messages)
+        history = checked_messages(messages, self._media_markers)
         offer = Offer.of(tools, tool_choice, parallel_tool_calls)
         variables = _checked_variables(template_options)
         thinking, budget = _checked_thinking(thinking, thinking_budget, variables)
@@ -84,7 +89,7 @@ class Chat:
             variables |= dict.fromkeys(SWITCHES, thinking)
 
         dialect = self._dialect(self._source if chat_template is None else chat_template, has_tools=bool(offer.tools))
-        prompt = dialect.render(history, offer.descriptions, variables)
+        prompt, media = dialect.render(history, offer.descriptions, variables)
         reasoning = dialect.reasoning or (THINK if thinking or self._has_think_token else None)
         if reasoning and thinking is False and _ends_with(prompt, reasoning.opening):
             prompt = _extended(prompt, f"\n{reasoning.closing}\n\n")
@@ -99,7 +104,7 @@ class Chat:
             thinks = _will_think(prompt, layout, dialect.switch if thinking is None else thinking)
             prompt, layout, constraint = self._constrained(prompt, layout, offer, constraint, thinks)
         limit = self._budget(budget, thinking_budget_message, layout)
-        return Turn(prompt, constraint, layout, offer, _key(prompt, history), limit)
+        return Turn(prompt, media, constraint, layout, offer, _key(prompt, history), limit)
 
     def _dialect(self, given: object, *, has_tools: bool) -> Dialect:
         if given is None:
@@ -175,8 +180,8 @@ class Chat:
         return self._model.tokenize(text.encode(), False, plain)
 
 
-def _dialect(special_tokens: Mapping[str, str], markers: list[str], source: str) -> Dialect:
-    return Dialect(ChatTemplate(source, special_tokens, markers))
+def _dialect(special_tokens: Mapping[str, str], markers: list[str], of_media: Markers, source: str) -> Dialect:
+    return Dialect(ChatTemplate(source, special_tokens, [*markers, *of_media.values()]), of_media)
 
 
 def _checked_variables(options: object) -> dict[str, Any]:

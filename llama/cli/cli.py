@@ -10,6 +10,7 @@ from typer import Option
 from llama.adapter import Adapter
 from llama.chat.calls import ChatOptions
 from llama.cli import options
+from llama.cli.attaching import attached_files, projector_arguments
 from llama.cli.calling import check_tool_flags, tool_runner
 from llama.cli.chatting import chat_options
 from llama.cli.choosing import chosen
@@ -24,6 +25,7 @@ from llama.cli.streams import note, read_pipe_if_fed, read_prompt, read_text
 from llama.cli.tooling import mcp_flags
 from llama.context import Context
 from llama.mcp import McpSettings
+from llama.media.parts import Attachment
 from llama.model import Model, handle_of
 from llama.sampler import Sampler
 
@@ -39,7 +41,14 @@ def _require_decoder(model: Model) -> None:
         raise ValueError("this model is an encoder alone, and cannot write text: use `llama embed`")
 
 
-def _do_without_template(model: Model, system: str | None, chat: ChatOptions, mcp: McpSettings) -> None:
+def _do_without_template(
+    model: Model, system: str | None, chat: ChatOptions, mcp: McpSettings, files: list[Attachment]
+) -> None:
+    if files:
+        files[0].require_among(model.modalities)
+        raise ValueError(
+            "images and audio need a chat template, and this model has none: give one with --chat-template"
+        )
     if system is not None:
         raise ValueError("a system message needs a chat template, and this model has none")
     if chat:
@@ -50,7 +59,9 @@ def _do_without_template(model: Model, system: str | None, chat: ChatOptions, mc
         note("llama: this model has no chat template, so it continues the text instead of answering it")
 
 
-def _check_raw(has_system: bool, chat: ChatOptions, mcp: McpSettings) -> None:
+def _check_raw(has_system: bool, chat: ChatOptions, mcp: McpSettings, files: list[Attachment]) -> None:
+    if files:
+        raise UsageError("--image and --audio need a chat, which --raw leaves out")
     if has_system:
         raise UsageError("a system message needs the chat template, which --raw leaves out")
     if chat:
@@ -60,6 +71,8 @@ def _check_raw(has_system: bool, chat: ChatOptions, mcp: McpSettings) -> None:
 
 
 @with_flags(
+    files=attached_files,
+    projector=projector_arguments,
     chat=chat_options,
     mcp=mcp_flags,
     sampling=sampler_arguments,
@@ -95,6 +108,8 @@ def cli(
         list[str] | None, Option("-r", "--stop", callback=_checked_stops, help="End a reply at this text. Repeatable.")
     ] = None,
     *,
+    files: list[Attachment],
+    projector: dict[str, Any],
     chat: ChatOptions,
     shows_reasoning: Annotated[
         bool, Option("--show-reasoning/--hide-reasoning", help="Print what the model thinks, on stderr.")
@@ -114,7 +129,7 @@ def cli(
     if system is not None and system_file is not None:
         raise UsageError("give the system message with -sys or with -sysf, not both")
     if raw:
-        _check_raw(system is not None or system_file is not None, chat, mcp)
+        _check_raw(system is not None or system_file is not None, chat, mcp, files)
     check_tool_flags(mcp, mcp_allow or [])
     if interactive and stdin is not None:
         raise UsageError("-i reads its messages from standard input, so it takes neither --stdin nor --no-stdin")
@@ -131,23 +146,26 @@ def cli(
     source = chosen(source, loading, memory["n_ctx"])
     # The draft comes first, since the model fills whatever a GPU has left.
     guessing = speculation.build(lambda draft: load_model(draft, loading, **memory))
-    model = load_model(source, loading, speculation=guessing, **memory)
+    model = load_model(source, loading | projector, speculation=guessing, **memory)
     _require_decoder(model)
     if not raw and not model.chat_template and "chat_template" not in chat:
-        _do_without_template(model, system, chat, mcp)
+        _do_without_template(model, system, chat, mcp, files)
         raw = True
     if is_given and not interactive and stdin is not False:
         # Only now, so that whatever feeds the pipe has had the time of the load as well.
         piped = read_prompt(None, None) if stdin else read_pipe_if_fed()
         text = "\n\n".join(filter(None, [piped.removesuffix("\n"), text]))
-    if not text and not raw and not interactive:
+    if not text and not files and not raw and not interactive:
         raise (ValueError if prompt is None else UsageError)("the prompt is empty")
     sampler = Sampler(model, **sampling)
     context = Context(model, speculation=guessing, **memory)
     context.set_adapters({Adapter(model, name): scale for name, scale in adapters})
     max_tokens = None if n_predict == -1 else n_predict
     with tool_runner(mcp, mcp_allow or []) as tools:
-        conversation = Conversation(context, sampler, max_tokens, stop, raw, system, chat, shows_reasoning, tools)
+        conversation = Conversation(
+            model, context, sampler, max_tokens, stop, raw, system, chat, shows_reasoning, tools
+        )
+        conversation.attach(files)
         if interactive:
             conversation.run(text)
         elif not conversation.answer(text):

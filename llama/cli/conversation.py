@@ -11,19 +11,24 @@ from itertools import zip_longest
 from typing import Any
 
 from llama.chat.calls import ChatOptions, ToolCall, assistant_message, join_tool_calls
+from llama.cli.attaching import read_attachment, typed_names
 from llama.cli.calling import ToolRunner
 from llama.cli.messages import line_reader, read_message
 from llama.cli.replies import ReplyPrinter
 from llama.cli.streams import as_text, note
 from llama.context import Context
-from llama.errors import ContextFullError
+from llama.errors import ContextFullError, LlamaError
 from llama.generation import Chunk, Usage
 from llama.mcp.results import ToolResult
+from llama.media.parts import Attachment, Kind
+from llama.model import Model, media_of
 from llama.sampler import Sampler, constraint_of
 from llama.traffic import WeightTraffic
 
 _COMMAND = re.compile(r"/[\w?-]*(?: .*)?")  # Not a path such as /usr/bin, nor a comment, nor several lines.
 _HELP = """\
+/image FILE   Attach an image to the next message
+/audio FILE   Attach a recording
 /clear        Start over
 /tools        List the tools
 /help         Show this
@@ -34,6 +39,7 @@ To send a message that looks like a command, put a space before it."""
 
 @dataclass
 class Conversation:
+    model: Model
     context: Context
     sampler: Sampler
     max_tokens: int | None
@@ -44,6 +50,8 @@ class Conversation:
     shows_reasoning: bool
     tools: ToolRunner | None = None
     turns: list[dict[str, Any]] = field(default_factory=list)
+    attached: list[Attachment] = field(default_factory=list)
+    """For the next message."""
 
     def run(self, first: str | None) -> None:
         note("Ctrl-C stops a reply, /help lists the commands, and /exit or Ctrl-D leaves.")
@@ -65,9 +73,17 @@ class Conversation:
                     if not sys.stdin.isatty():  # There is no line to clear, and no other way to leave.
                         raise
 
+    def attach(self, files: list[Attachment]) -> int:
+        """All of them or, if this raises, none. Returns the number of their tokens."""
+        for file in files:
+            file.require_among(self.model.modalities)
+        n_tokens = sum(len(media_of(self.model).handle(file).tokens) for file in files)
+        self.attached += files
+        return n_tokens
+
     def answer(self, text: str) -> bool:
         """Print the reply, run its calls, and go on until a reply has none. False if the user stopped it."""
-        news = [{"role": "user", "content": text}]
+        news = [self._message(text)]
         if self.tools:
             for _ in range(self.tools.max_rounds):
                 if not (calls := self._reply(news, self.tools.definitions)):
@@ -78,7 +94,13 @@ class Conversation:
             note(f"The model must now answer without tools: --mcp-max-rounds is {self.tools.max_rounds}.")
         return self._reply(news, []) is not None
 
-    def _reply(self, news: list[dict[str, str]], tools: list[dict[str, Any]]) -> list[ToolCall] | None:
+    def _message(self, text: str) -> dict[str, Any]:
+        """Its attachments go before the text, as models are trained."""
+        parts = [{"type": file.kind, file.kind: file.source} for file in self.attached]
+        self.attached = []
+        return {"role": "user", "content": [*parts, text] if parts and text else parts or text}
+
+    def _reply(self, news: list[dict[str, Any]], tools: list[dict[str, Any]]) -> list[ToolCall] | None:
         """Print one reply and remember as much as was printed. Returns its calls, or None if the user stopped it."""
         printer = ReplyPrinter(self.shows_reasoning)
         guessed_before, moved_before = _guesses(self.context), self.context.traffic
@@ -133,7 +155,7 @@ class Conversation:
             self.turns.append({"role": "tool", "tool_call_id": call.id, "content": (result or stopped).for_model})
         return len(results) == len(calls)
 
-    def _stream(self, news: list[dict[str, str]], tools: list[dict[str, Any]]) -> Iterator[Chunk]:
+    def _stream(self, news: list[dict[str, Any]], tools: list[dict[str, Any]]) -> Iterator[Chunk]:
         if self.raw:
             return self.context.stream(news[0]["content"], self.sampler, max_tokens=self.max_tokens, stop=self.stop)
         opening = [] if self.system is None else [{"role": "system", "content": self.system}]
@@ -141,7 +163,7 @@ class Conversation:
         return self.context.stream_chat(messages, self.sampler, max_tokens=self.max_tokens, stop=self.stop, **options)
 
     def _send(self, message: str) -> None:
-        if not message.strip():
+        if not message.strip() and not self.attached:
             return
         n_turns = len(self.turns)
         try:
@@ -151,8 +173,12 @@ class Conversation:
             note(f"{outcome}: {error}.{' /clear starts over.' if isinstance(error, ContextFullError) else ''}")
 
     def _obey(self, command: str) -> None:
-        if command == "/clear":
+        name, _, argument = command.partition(" ")
+        if name in {"/image", "/audio"}:
+            self._attach_typed("image" if name == "/image" else "audio", argument.strip())
+        elif command == "/clear":
             self.turns.clear()
+            self.attached.clear()
             note("The conversation is cleared.")
         elif command == "/tools" and self.tools:
             self.tools.list_tools()
@@ -162,6 +188,19 @@ class Conversation:
             note(_HELP)
         else:
             note(f"No such command: {command}. /help lists them. To send it as a message, put a space before it.")
+
+    def _attach_typed(self, kind: Kind, argument: str) -> None:
+        if self.raw:
+            note("Not attached: images and audio need a chat template.")
+        elif not argument:
+            note(f"Name a file: /{kind} FILE")
+        else:
+            try:
+                n_tokens = self.attach([read_attachment(kind, name) for name in typed_names(argument)])
+            except (LlamaError, ValueError, OSError) as error:
+                note(f"Not attached: {error}.")
+            else:
+                note(f"Attached to the next message: {_tokens(n_tokens)}.")
 
 
 def _tokens(count: int) -> str:

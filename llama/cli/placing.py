@@ -60,8 +60,11 @@ def model_arguments(
 
 
 def load_model(source: str, loading: Mapping[str, Any], **context: Any) -> Model:
-    """Keeps room for a context with these keywords, and says where the model went if that is a GPU."""
-    model = Model(source, **loading, room_for=sizes_among(context))
+    """Keeps room for a context with these keywords, and says where the model went if that is a GPU.
+
+    A projector is loaded only for a command that has flags for one.
+    """
+    model = Model(source, **{"mmproj": False, **loading}, room_for=sizes_among(context))
     if model.n_gpu_layers:
         note(f"llama: {model.placement}")
     return model

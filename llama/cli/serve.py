@@ -13,6 +13,7 @@ from llama._native.library import max_sequences
 from llama.chat.calls import ChatOptions
 from llama.cli import options
 from llama.cli.access import access_flags, size_in_bytes
+from llama.cli.attaching import projector_arguments
 from llama.cli.chatting import chat_options
 from llama.cli.choosing import chosen
 from llama.cli.contexts import context_arguments, scaled_adapters
@@ -37,6 +38,7 @@ from llama.server.settings import MIB, Access, Settings
     context=context_arguments,
     adapters=scaled_adapters,
     model=model_arguments,
+    projector=projector_arguments,
 )
 def serve(
     source: options.Source,
@@ -77,6 +79,7 @@ def serve(
     context: dict[str, Any],
     adapters: list[tuple[str, float]],
     model: dict[str, Any],
+    projector: dict[str, Any],
     # llama-server's users type these, and it is always so.
     always: Annotated[
         bool,
@@ -90,7 +93,7 @@ def serve(
         source=chosen(source, model, context["n_ctx"]),
         alias=alias,
         access=access,
-        model=model,
+        model=model | projector,
         engine=context | {"prefill_chunk": prefill_chunk},
         n_parallel=n_parallel if n_parallel > 0 else Settings.n_parallel,
         max_queued=max_queued,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from llama._arguments import integer
 from llama._native.sampler import infill_tokens
@@ -70,6 +70,8 @@ class Llama(Evaluator):
         lora_path: str | os.PathLike[str] | None = None,
         lora_scale: float = 1.0,
         chat_format: str | None = None,
+        mmproj: str | os.PathLike[str] | Literal[False] | None = False,
+        image_max_tokens: int | None = None,
         draft_model: SpeculationLike = None,
         spm_infill: bool = False,
         verbose: bool = True,
@@ -78,6 +80,8 @@ class Llama(Evaluator):
         rope = {name: others.pop(name, own) for name, own in keywords.ROPE_OVERRIDES.items()}
         if embedding:
             others.pop("f16_kv", None)  # An embedder keeps no cache from call to call, and LangChain passes False.
+        if others.get("chat_handler") is not None:
+            raise ValueError("chat_handler is not supported: for images, pass its clip_model_path as mmproj=")
         keywords.check_fixed(others, keywords.FIXED_AT_LOADING)
         n_threads, n_threads_batch = (None if count == -1 else count for count in (n_threads, n_threads_batch))
         if n_threads and n_threads_batch and n_threads != n_threads_batch:
@@ -105,6 +109,8 @@ class Llama(Evaluator):
 
         model = Model(
             model_path,
+            mmproj=mmproj,
+            image_max_tokens=image_max_tokens,
             n_gpu_layers=n_gpu_layers,
             device=device,
             room_for=sizes_among(options | self._sizes | {"all_logits": bool(logits_all)}),
@@ -257,7 +263,9 @@ class Llama(Evaluator):
         stops = [stop] if stop and isinstance(stop, str) else list(stop or ())
         with _as_value_error():
             chunks = self._context.stream_chat(
-                list(map(_with_tool_calls, messages)) if isinstance(messages, (list, tuple)) else messages,
+                [_with_files(_with_tool_calls(each)) for each in messages]
+                if isinstance(messages, (list, tuple))
+                else messages,
                 self._sampler({"temperature": 0.2, **sampling}),
                 max_tokens=_limit(max_tokens),
                 stop=[*stops, end_of_turn] if end_of_turn else stops,
@@ -323,6 +331,21 @@ def _as_value_error() -> Iterator[None]:
 
 def _limit(max_tokens: int | None) -> int | None:
     return None if max_tokens is None or integer("max_tokens", max_tokens, -(2**63), 2**63) <= 0 else max_tokens
+
+
+def _with_files(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """llama-cpp-python's users name a local image by a file URL."""
+
+    def opened(part: object) -> object:
+        match part:
+            case {"type": "image_url", "image_url": {"url": str(url)} | str(url)} if url.startswith("file://"):
+                return {"type": "image", "image": url}
+        return part
+
+    match message:
+        case {"content": [*parts]} if message.get("role") != "tool":
+            return {**message, "content": list(map(opened, parts))}
+    return message
 
 
 def _with_tool_calls(message: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -11,19 +11,21 @@ from llama._native.context import ContextHandle
 from llama._sampler_options import meant_option
 from llama.chat.calls import ChatOptions
 from llama.generation.options import GenerateOptions, Messages, Prompt, ReplyOptions
-from llama.generation.prompts import tokenize_prompt, tokenize_source
+from llama.generation.prompts import tokenize_prompt, tokenize_source, tokenize_turn
 from llama.generation.request import Request
 from llama.sampler import Sampler, constraint_of, fresh_chain
 
 if TYPE_CHECKING:
     from llama.chat.turn import Chat, Turn
+    from llama.media.cache import MediaCache
 
 
 class Intake:
     """Makes the requests for one context. Threads may share it."""
 
-    def __init__(self, context: ContextHandle, default_sampler: Sampler) -> None:
+    def __init__(self, context: ContextHandle, default_sampler: Sampler, media: MediaCache) -> None:
         self._model = context.model
+        self._media = media
         self._n_ctx = context.longest
         self._decoder_start = context.decoder_start
         self._default_sampler = default_sampler
@@ -41,7 +43,10 @@ class Intake:
         of_chat = {name: value for name, value in options.items() if name in ChatOptions.__optional_keys__}
         rest = {name: value for name, value in options.items() if name not in of_chat}
         turn = self._chat.turn(messages, constraint=constraint_of(sampler), **of_chat)
-        return self._request(self._tokenize(*turn.prompt), sampler, turn, **rest)
+        if not turn.media:
+            return self._request(self._tokenize(*turn.prompt), sampler, turn, **rest)
+        ids, media = tokenize_turn(self._media, turn, self._n_ctx)
+        return self._request(ids, sampler, turn, media=media, **rest)
 
     @cached_property
     def _chat(self) -> Chat:

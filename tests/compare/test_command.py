@@ -45,7 +45,7 @@ def test_each_configuration_has_the_memory_to_itself(compared, tiny_path, monkey
     configs = "[configs.a]\nn_threads = 1\n[configs.b]\nrepack = false\nn_threads = 2\nn_ctx = 300"
     report = compared(BRIEFLY + configs, "-m", tiny_path, "-r", 3)
 
-    a, b = {"room_for": {}}, {"room_for": {"n_ctx": 300}, "repack": False}
+    a, b = {"room_for": {}, "mmproj": False}, {"room_for": {"n_ctx": 300}, "repack": False, "mmproj": False}
     assert [keywords for _, keywords in opened] == [a, b, b, a, b, a]
     assert [about["n_threads"] for about in report["configs"].values()] == [1, 2]
     base, other = report["rows"]

@@ -68,7 +68,6 @@ def test_a_keyword_that_context_gains_is_a_key_too(write, monkeypatch):
         (ENGINE + '[tests.t]\nwords = 1\nprompt = ""', "tests.t takes only one of"),
         (ENGINE + "[tests.t]\nmax_tokens = 0", "tests.t.max_tokens must be from 1"),
         (SERVER + '[tests.t]\nimages = ["plan.toml"]', "must end in one of .png"),
-        (ENGINE + '[tests.t]\nimages = ["a.png"]', "tests.t has images, which the engine cannot read: give configs.a"),
         ('[configs."a\\nb"]', "configs needs a name that can be printed"),
         (ENGINE + '[tests.""]', "tests needs a name"),
         (ENGINE + 'speculation = "d.gguf"', 'configs.a.speculation must be .* { model = "small.gguf" }'),

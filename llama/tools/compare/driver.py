@@ -32,13 +32,14 @@ def compare(plan: Plan, tell: Tell = lambda _: None) -> Comparison:
     """`tell` is given a line for each turn, and any doubts."""
     # It also fills an expert cache, so its text is of the tests' kind.
     warm_up = Test("warm-up", plan.tests[0].prompt[:WARM_UP_CHARACTERS], 4)
+    has_images = any(test.images for test in plan.tests)
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     about: dict[str, dict[str, Any]] = {config.name: {} for config in plan.configs}
     for round_ in range(plan.rounds):
         for config in order_of(plan.configs, round_):
             tell(f"round {round_ + 1} of {plan.rounds}: {config.name}")
             marks = random.Random(repr((plan.seed, round_, _earlier_on_its_server(config, plan.configs))))
-            turn = loaded(config) if isinstance(config, EngineConfig) else connected(config)
+            turn = loaded(config, has_images) if isinstance(config, EngineConfig) else connected(config)
             with _blamed(f"configs.{config.name}"), turn as subject:
                 subject.ask(warm_up)
                 for test in plan.tests:
@@ -130,7 +131,10 @@ def _probes(local: Iterable[Mapping[str, Any]], hardware: list[Device], tell: Te
     for path, name, n_threads in wanted:
         tell(f"probing {name}")
         try:
-            with Model(path, device="cpu", repack=False) as model, Context(model, 1, n_threads) as context:
+            with (
+                Model(path, mmproj=False, device="cpu", repack=False) as model,
+                Context(model, 1, n_threads) as context,
+            ):
                 yield DeviceProbe(path, name, n_threads, probe_device(context, name))
         except (LlamaError, MemoryError) as error:  # The rounds are worth keeping.
             tell(f"{name} could not be probed: {error}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from llama._placement import sizes_among
 from llama.context import Context
-from llama.model import Model
+from llama.model import Model, media_of
 from llama.sampler import Sampler
 from llama.speculation import Speculation
 from llama.tools.compare.plan import EngineConfig, Test, keywords_of
@@ -17,7 +17,7 @@ from llama.traffic import WeightTraffic
 
 class Local:
     def __init__(self, config: EngineConfig, model: Model, context: Context, sampler: Sampler) -> None:
-        self._context, self._sampler = context, sampler
+        self._model, self._context, self._sampler = model, context, sampler
         self.about: dict[str, Any] = {
             "model": str(model.path),
             "settings": config.settings,
@@ -26,9 +26,9 @@ class Local:
         }
 
     def ask(self, test: Test) -> Reply:
+        media_of(self._model).clear()  # Another test may have had the same image.
         reply = Reply(perf_counter())
-        messages = [{"role": "user", "content": test.prompt}]
-        for chunk in self._context.stream_chat(messages, self._sampler, max_tokens=test.max_tokens):
+        for chunk in self._context.stream_chat(test.messages, self._sampler, max_tokens=test.max_tokens):
             if chunk.tokens:
                 reply.arrivals.append(perf_counter())
             if usage := chunk.usage:
@@ -41,15 +41,19 @@ class Local:
 
 
 @contextmanager
-def loaded(config: EngineConfig) -> Iterator[Local]:
+def loaded(config: EngineConfig, has_images: bool) -> Iterator[Local]:
     """All its memory goes back at the end, so the next is placed as if it were alone."""
     loading, running = (_among(config.settings, kind) for kind in (Model, Context))
+    if not has_images:
+        loading.setdefault("mmproj", False)
     with ExitStack() as stack:
         try:
             if isinstance(speculation := running.get("speculation"), dict):
                 options = _among(speculation, Speculation)
                 if "model" in speculation:
-                    options["source"] = stack.enter_context(Model(speculation["model"], device=loading.get("device")))
+                    options["source"] = stack.enter_context(
+                        Model(speculation["model"], mmproj=False, device=loading.get("device"))
+                    )
                 running["speculation"] = Speculation(**options)
             model = stack.enter_context(Model(config.model, **{"room_for": sizes_among(running), **loading}))
             context = stack.enter_context(Context(model, **running))

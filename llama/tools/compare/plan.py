@@ -38,6 +38,12 @@ class Test:
     images: list[str] = field(default_factory=list)
     """As data URLs."""
 
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in self.images]
+        content = [{"type": "text", "text": self.prompt}, *images] if images else self.prompt
+        return [{"role": "user", "content": content}]
+
 
 @dataclass(frozen=True)
 class EngineConfig:
@@ -98,12 +104,6 @@ def _plan(file: Table, model: str | None) -> Plan:
     if not configs:
         raise ValueError("there is nothing to compare: add tables such as [configs.NAME]")
     tests = [_test(name, table) for name, table in file.named_tables("tests", MAX_ENTRIES)]
-    engine = next((config for config in configs if isinstance(config, EngineConfig)), None)
-    if engine and (pictured := next((test for test in tests if test.images), None)):
-        raise ValueError(
-            f"tests.{pictured.name} has images, which the engine cannot read: "
-            f"give configs.{engine.name} the url of a server that can"
-        )
     return Plan(
         configs=configs,
         tests=tests or [_test("words", Table({}, file.folder))],
@@ -149,6 +149,8 @@ def _engine_settings(table: Table) -> dict[str, Any]:
             raise ValueError(f"{table.prefix}{key} is only for a configuration that has a url")
     table.allow(keys)
     settings = table.values | _model_in(table)
+    if isinstance(projector := settings.get("mmproj"), str):
+        settings["mmproj"] = str(table.path(projector))
     if isinstance(source := settings.get("speculation"), str) and source not in {"lookup", "head"}:
         raise ValueError(
             f'{table.prefix}speculation must be "lookup", "head" or a table such as {{ model = "small.gguf" }}, '

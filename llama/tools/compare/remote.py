@@ -28,10 +28,7 @@ class Remote:
             self.about["build"] = str(json.loads(self._endpoint.page("/props"))["build_info"])
 
     def ask(self, test: Test) -> Reply:
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in test.images]
-        content = [{"type": "text", "text": test.prompt}, *images] if images else test.prompt
-        options = {"max_tokens": test.max_tokens} | self._options
-        return self._endpoint.chat([{"role": "user", "content": content}], options)
+        return self._endpoint.chat(test.messages, {"max_tokens": test.max_tokens} | self._options)
 
     def traffic(self) -> WeightTraffic | None:
         """From the metrics of `llama serve`."""
