@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 CONVERTER_VERSION = 2
 EXACT = "unquantized"  # In place of a type: the smallest that holds a checkpoint exactly.
 PROJECTOR = "mmproj"  # Likewise: its projector, in F16.
+_TEXT_ONLY = f"text-only-v{CONVERTER_VERSION}"
 _USE_CACHE = "use the cache (LLAMA_ENGINE_CACHE moves it) at"
 
 
@@ -91,12 +92,12 @@ def remember(repo_id: str, quant: str | None, path: Path) -> None:
 def lacks_projector(repo_id: str) -> bool:
     """Whether the repository is known to have none, so that the Hub need not be asked."""
     with suppress(OSError):
-        return (_hub_entry(repo_id) / "text-only").exists()
+        return (_hub_entry(repo_id) / _TEXT_ONLY).exists()
     return False
 
 
 def note_projector(repo_id: str, *, is_possible: bool) -> None:
-    note = _hub_entry(repo_id) / "text-only"
+    note = _hub_entry(repo_id) / _TEXT_ONLY
     with suppress(OSError):
         note.unlink(missing_ok=True) if is_possible else note.touch()
 

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 from llama.convert import cache, quants
 from llama.convert.files import quote_some
-from llama.convert.repository import Repository
+from llama.convert.repository import Folder, Repository
 from llama.convert.resolve import open_repository
 from llama.convert.source import parse_source
-from llama.errors import LlamaError, ModelNotFoundError
+from llama.errors import LlamaError, ModelNotFoundError, UnsupportedModelError
 
 logger = logging.getLogger(__name__)
 
@@ -53,15 +53,21 @@ def _beside(model: Path) -> Path | None:
 
 
 def _of_repository(place: Path | str, model: str, *, progress: bool) -> Path | None:
-    if isinstance(place, str):
-        if cache.lacks_projector(place):
-            return None
-        if known := cache.recall(place, cache.PROJECTOR):
-            return known
+    if isinstance(place, Path):
+        return _choose(Folder(place), model, progress=progress)
+    record = f"{cache.PROJECTOR}-{_core(model)}"
+    if (known := cache.recall(place, record)) or (model and cache.lacks_projector(place)):
+        return known
     with open_repository(place, progress=progress) as repository:
-        path = _choose(repository, model, progress=progress)
-    if isinstance(place, str) and not repository.outage:
-        cache.remember(place, cache.PROJECTOR, path) if path else cache.note_projector(place, is_possible=False)
+        is_settled = not repository.outage and not quants.projector_files(repository.files)
+        try:
+            path = _choose(repository, model, progress=progress)
+        except UnsupportedModelError:
+            cache.note_projector(place, is_possible=not is_settled)
+            raise
+    cache.note_projector(place, is_possible=bool(path) or not is_settled)
+    if path and not repository.outage:
+        cache.remember(place, record, path)
     return path
 
 

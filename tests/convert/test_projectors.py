@@ -85,6 +85,14 @@ def test_a_repository_gives_the_one_that_fits(hub, files, expected):
     assert (found and found.read_text()) == expected
 
 
+def test_each_model_of_a_repository_keeps_its_own(hub):
+    hub.add("org/repo", "a-Q8_0.gguf", "b-Q4_0.gguf", "c-F16.gguf", "mmproj-a-F16.gguf", "mmproj-b-F16.gguf")
+    for quant, expected in [("Q8_0", "mmproj-a-F16.gguf"), ("F16", None), ("Q4_0", "mmproj-b-F16.gguf")] * 2:
+        source = f"org/repo:{quant}"
+        found = find_projector(source, llama.convert.resolve_model(source, progress=False), progress=False)
+        assert (found and found.read_text()) == expected
+
+
 def test_a_checkpoint_is_converted_once_and_then_needs_no_hub(hub):
     write_checkpoint("gemma3", hub.add("org/seer"))
     write_text_checkpoint(hub.add("org/reader"))
