@@ -15,6 +15,7 @@ SETTINGS_FILES = (
     "tokenizer.json",
     "tokenizer.model",
     "spiece.model",
+    "tekken.json",
     "rwkv_vocab_v20230424.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",

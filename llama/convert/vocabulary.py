@@ -21,6 +21,7 @@ from llama.convert.vocabulary_parts import (
 )
 from llama.convert.vocabulary_proto import read_tokenizer_model
 from llama.convert.vocabulary_rwkv import read_rwkv_vocabulary
+from llama.convert.vocabulary_tekken import read_tekken
 from llama.errors import ModelFormatError, UnsupportedModelError
 
 logger = logging.getLogger(__name__)
@@ -67,14 +68,17 @@ def read_vocabulary(folder: Path, n_vocab: int) -> dict[str, object]:
     for role, token_id in vocabulary.roles.items():
         if 0 <= token_id < n_vocab:
             keys[f"tokenizer.ggml.{ROLES.get(role, role)}_token_id"] = np.uint32(token_id)
-    return keys | _own_keys(vocabulary, tokens) | _template_keys(_read_templates(folder, settings))
+    templates = _read_templates(folder, settings) or vocabulary.templates
+    return keys | _own_keys(vocabulary, tokens) | _template_keys(templates)
 
 
 def _read_tokenizer(folder: Path, settings: Json, family: str) -> Vocabulary:
     if (path := folder / "tokenizer.json").exists():
         return read_tokenizer_json(path, keep_merges=family.startswith("gemma4"))
     if not (path := folder / "tokenizer.model").exists() and not (path := folder / "spiece.model").exists():
-        raise ModelFormatError(f"{folder} has neither tokenizer.json nor tokenizer.model")
+        if (path := folder / "tekken.json").exists():
+            return read_tekken(path)
+        raise ModelFormatError(f"{folder} has neither tokenizer.json nor tokenizer.model nor tekken.json")
     vocabulary = read_tokenizer_model(path)
     # These settings count only where there is no tokenizer.json to say it.
     is_t5 = path.name == "spiece.model"

@@ -62,6 +62,7 @@ class Vocabulary:
     roles: dict[str, int] = field(default_factory=dict)  # "bos", "eos", ...
     fixed_roles: frozenset[str] = frozenset()  # those that the tokenizer itself fills, whatever the settings say
     stops: list[int] = field(default_factory=list)  # ids other than EOS that end generation
+    templates: dict[str, str] = field(default_factory=dict)  # for chats, where the checkpoint states none
 
 
 def read_json(path: Path) -> Json:
