@@ -54,12 +54,14 @@ const Graph& Builder::stage(int input_width, const std::function<void(Decoder&)>
     return stages_.emplace_back(std::move(decoder.graph));
 }
 
-Linear Builder::convolution(const Layer& layer, const Role& role, const Shape& shape) {
+Linear Builder::convolution(const Layer& layer, const Role& role, const Shape& shape, const Shape& bias_shape) {
     Weight matrix = *layer.weight(role, shape);
     matrix.columns = static_cast<int>(matrix.columns * matrix.n_rows() / shape.back());
     matrix.rows = static_cast<int>(shape.back());
     matrix.experts = 1;
-    return {&derived_.emplace_back(std::move(matrix)), layer.bias(role, {shape.back()}, Need::optional)};
+    const Weight* bias = layer.bias(role, bias_shape.empty() ? Shape{shape.back()} : bias_shape, Need::optional);
+    if (bias && bias->rows > 1) bias = weight_from(values_of(*bias, 1), bias->name);
+    return {&derived_.emplace_back(std::move(matrix)), bias};
 }
 
 Rows Builder::values_of(const Weight& weight, int n_rows) const {

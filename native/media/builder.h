@@ -34,8 +34,9 @@ public:
     const Graph& stage(int input_width, const std::function<void(Decoder&)>& compose);
     const std::deque<Graph>& stages() const { return stages_; }
 
-    // A convolution's kernels as a matrix, which takes the values that they would lie over.
-    Linear convolution(const Layer& layer, const Role& role, const Shape& shape);
+    // A convolution's kernels as a matrix, which takes the values that they would lie over. Some files store its bias
+    // in another shape than a row.
+    Linear convolution(const Layer& layer, const Role& role, const Shape& shape, const Shape& bias_shape = {});
     // A tensor's values, a row for each of its last extent. Zeros while a file is being planned.
     Rows values_of(const Weight& weight, int n_rows) const;
     // For a tensor that a file stores in another form than a stage needs.

@@ -7,17 +7,10 @@
 #include "media/builder.h"
 #include "media/image.h"
 #include "media/runner.h"
+#include "media/sound.h"
 #include "model/checkpoint.h"
 
 namespace llama::media {
-
-// Mono, from -1 to 1.
-struct Sound {
-    static constexpr int min_rate = 1000, max_rate = 768'000, max_seconds = 3600;
-
-    std::span<const float> samples;
-    int rate;
-};
 
 // Vectors that are encoded together, such as a tile's.
 struct Part {

@@ -3,8 +3,10 @@ core_sources += files(
   'families.cpp',
   'image.cpp',
   'media.cpp',
+  'mel.cpp',
   'projector.cpp',
   'runner.cpp',
+  'sound.cpp',
   'tower.cpp',
   'vision.cpp',
 )

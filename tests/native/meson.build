@@ -1,6 +1,6 @@
 test(
   'native',
-  executable('native-tests', 'base_test.cpp', 'expert_policy_test.cpp', 'gpu_test.cpp', 'graph_test.cpp', 'hosting_test.cpp', 'main.cpp', 'memory_test.cpp', 'ops_test.cpp', 'placement_test.cpp', 'recurrent_test.cpp', dependencies: core_dependency),
+  executable('native-tests', 'base_test.cpp', 'expert_policy_test.cpp', 'gpu_test.cpp', 'graph_test.cpp', 'hosting_test.cpp', 'main.cpp', 'memory_test.cpp', 'ops_test.cpp', 'placement_test.cpp', 'recurrent_test.cpp', 'sound_test.cpp', dependencies: core_dependency),
   depends: plugin_modules,
   env: {'LLAMA_BACKEND_PATH': meson.project_build_root()},
   timeout: 600,
