@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import operator
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from llama.media import cache, images
 from llama.media.parts import Attachment
 from llama.model import handle_of, media_of
 from media.case import picture, write_model
+from media.test_audio_files import saved, tone
 from support.scripted_models import SENTENCEPIECE, SPACE_A, write_scripted_model
 
 CAT, DOG = picture(40, 30, 1), picture(30, 40, 2)
@@ -159,6 +161,17 @@ def test_the_cache_drops_what_was_used_longest_ago(model, monkeypatch, limit, va
     cat, dog, _, _ = (handle(model, each) for each in (CAT, DOG, CAT, CAT[::-1]))
     assert handle(model, CAT) is cat
     assert handle(model, DOG) is not dog
+
+
+def test_recordings_are_kept_by_their_samples_and_their_rate(model, monkeypatch):
+    def prepared(_, samples, rate):
+        return SimpleNamespace(n_bytes=0, n_encoded=1, length=len(samples), rate=rate)
+
+    monkeypatch.setattr(cache, "MediaHandle", SimpleNamespace(audio=prepared))
+    sources = [saved(tone(), form="FLAC"), (tone(), 16000), (tone(), 8000)]
+    first, again = ([media_of(model).handle(Attachment("audio", each, "it")) for each in sources] for _ in range(2))
+    assert [(each.length, each.rate) for each in first] == [(8000, 16000), (8000, 16000), (8000, 8000)]
+    assert all(map(operator.is_, first, again))
 
 
 def test_threads_share_one_handle(model):
