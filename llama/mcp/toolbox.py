@@ -8,6 +8,7 @@ import json
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
@@ -67,12 +68,18 @@ class Toolbox:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
-    async def call(self, name: str, arguments: dict[str, Any] | str) -> ToolResult:
-        """`arguments` may be their JSON. Every failure is a result, so that the model can be told of it."""
+    async def call(
+        self, name: str, arguments: dict[str, Any] | str, *, can_show: Callable[[str], bool] | None = None
+    ) -> ToolResult:
+        """`arguments` may be their JSON. Every failure is a result, so that the model can be told of it.
+
+        An image or a sound becomes a notice, unless `can_show`, which runs in a thread, accepts its data URL.
+        """
         try:
             if (tool := self.tools.get(name)) is None:
                 raise ValueError(f"there is no tool {name!r}")
-            result = ToolResult.of(await self._connections[tool.server].call(tool.own_name, _checked(arguments)))
+            answer = await self._connections[tool.server].call(tool.own_name, _checked(arguments))
+            result = await asyncio.to_thread(ToolResult.of, answer, can_show) if can_show else ToolResult.of(answer)
         except (LlamaError, ValueError) as error:
             result = ToolResult(str(error), is_error=True)
         return result.within(self.settings.max_result)

@@ -9,6 +9,7 @@ from fastapi import Response
 from pydantic import Field
 
 from llama.chat.calls import ChatOptions, ToolCallDelta
+from llama.generation.options import Messages
 from llama.generation.results import Chunk, Completion, TokenLogprob
 from llama.server.bodies import Body, Many, new_router
 from llama.server.errors import ApiError
@@ -17,7 +18,7 @@ from llama.server.generating import GenerationFields, Length, envelope, openai_e
 from llama.server.logprobs import TopCount, aside_if, listable_length, logprob_entry
 from llama.server.output import Json
 from llama.server.replies import all_whole
-from llama.server.service import Served
+from llama.server.service import Served, Service
 from llama.server.thinking import implied_by, thinking_options
 
 router = new_router(tags=["OpenAI"])
@@ -38,7 +39,11 @@ class ChatFields(Body):
     chat_template_kwargs: dict[str, Any] | None = None
     add_generation_prompt: bool | None = None
 
-    def check_messages(self, template: str) -> None:
+    async def read_messages(self, service: Service) -> Messages:
+        self._check_messages(service.chat_template or "")
+        return await service.with_media(lambda media: media.chat_messages(self.messages))
+
+    def _check_messages(self, template: str) -> None:
         """Most templates would print any role, and pass over any key."""
         roles = {*_ROLES, *re.findall(r"""(?<=['"])\w+(?=['"])""", template)}
         for index, message in enumerate(self.messages):
@@ -47,7 +52,8 @@ class ChatFields(Body):
                 fault = f"{where} has the role {role!r}, which is none of {', '.join(_ROLES)}"
                 raise ApiError(400, fault, param=f"{where}.role")
             if key := next(filter(message.get, _MEDIA), None):
-                raise ApiError(400, f"{where} has {key}, and this server reads only text", param=f"{where}.{key}")
+                fault = f"{where} has {key}: send them in its content, as parts of the type image_url or input_audio"
+                raise ApiError(400, fault, param=f"{where}.{key}")
 
     def chat_options(self) -> ChatOptions:
         effort = self.reasoning_effort
@@ -85,7 +91,7 @@ class ChatRequest(ChatFields, GenerationFields):
 @router.post("/chat/completions", include_in_schema=False)
 async def create_chat_completion(body: ChatRequest, service: Served) -> Response:
     body.refuse_unsupported()
-    body.check_messages(service.chat_template or "")
+    messages = await body.read_messages(service)
     body.check_adapters(service)
     service.require_room(n := body.n or 1)
     n_top = (body.top_logprobs or 0) if body.logprobs else None
@@ -93,7 +99,7 @@ async def create_chat_completion(body: ChatRequest, service: Served) -> Response
     sampler = await service.sampler(**body.sampler_options(service.model))
     replies = [
         await service.chat(
-            body.messages,
+            messages,
             sampler,
             max_tokens=length,
             stop=body.stop,
@@ -114,8 +120,7 @@ async def create_chat_completion(body: ChatRequest, service: Served) -> Response
 
 @router.post("/apply-template", tags=["llama-server"])
 async def apply_template(body: ChatFields, service: Served) -> Response:
-    body.check_messages(service.chat_template or "")
-    text, _ = await service.render(body.messages, **body.chat_options())
+    text, _ = await service.render(await body.read_messages(service), **body.chat_options())
     return Json({"prompt": text})
 
 

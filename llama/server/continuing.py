@@ -1,11 +1,11 @@
 """llama-server's own ways to continue a text: /completion and /infill."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from fastapi import Response
 from pydantic import Field
@@ -26,6 +26,11 @@ router = new_router(tags=["llama-server"])
 
 
 class NativeFields(GenerationFields):
+    refused: ClassVar[Mapping[str, str]] = {
+        **GenerationFields.refused,
+        **dict.fromkeys(("image_data", "multimodal_data"), "send images and audio to /v1/chat/completions"),
+    }
+
     n_cmpl: Annotated[int, Field(ge=1, le=MAX_CHOICES)] | None = None
     n_probs: TopCount | None = None
     post_sampling_probs: bool | None = None

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request, Response
 
+from llama.mcp.results import ToolResult
 from llama.mcp.toolbox import Toolbox
 from llama.server.bodies import Body, new_router
+from llama.server.media import MediaReader
 from llama.server.output import Json
-from llama.server.service import Served
+from llama.server.service import Served, Service
 
 
 @asynccontextmanager
@@ -43,6 +45,12 @@ async def list_tools(toolbox: ServedTools) -> Response:
 @router.post("/mcp/call")
 async def call_tool(body: CallRequest, service: Served, toolbox: ServedTools) -> Response:
     with service.place():
-        async with service.until_closed():
-            result = await toolbox.call(body.name, body.arguments or {})
-    return Json({"content": result.content, "is_error": result.is_error})
+        result = await call_for_model(service, toolbox, body.name, body.arguments or {})
+    media = {"media": result.media} if result.media else {}
+    return Json({"content": result.content, "is_error": result.is_error} | media)
+
+
+async def call_for_model(service: Service, toolbox: Toolbox, name: str, arguments: dict[str, Any] | str) -> ToolResult:
+    """The result keeps the images and audio that the model can take."""
+    async with service.until_closed():
+        return await toolbox.call(name, arguments, can_show=MediaReader(service.model.modalities).can_read)

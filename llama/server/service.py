@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any, TypeVar, Unpack, cast
 
@@ -17,13 +18,14 @@ from llama.chat.turn import Chat
 from llama.engine import AsyncEngine, AsyncStream
 from llama.errors import ClosedError, GrammarError, QueueFullError
 from llama.generation.options import GenerateOptions, Messages, Prompt, ReplyOptions
-from llama.generation.prompts import tokenize_prompt
+from llama.generation.prompts import tokenize_turn
 from llama.generation.transcript import checked_stops
-from llama.model import Model, handle_of
+from llama.model import Model, handle_of, media_of
 from llama.sampler import Sampler
 from llama.server.embedder import BatchEmbedder
 from llama.server.errors import ApiError, client_mistakes
 from llama.server.lifetime import at_request_end
+from llama.server.media import MediaReader
 from llama.server.metrics import Metrics
 from llama.server.output import encoded
 from llama.server.replies import Reply
@@ -109,12 +111,16 @@ class Service:
 
         def render() -> tuple[str, list[int]]:
             try:
-                prompt = self._chat.turn(messages, **full).prompt
+                turn = self._chat.turn(messages, **full)
             except GrammarError:
-                prompt = self._chat.turn(messages, **_leniently(full)).prompt
-            return prompt.text, tokenize_prompt(handle_of(self.model), *prompt)
+                turn = self._chat.turn(messages, **_leniently(full))
+            return turn.prompt.text, tokenize_turn(media_of(self.model), turn, self.n_ctx).ids
 
         return await self.in_thread(render)
+
+    async def with_media(self, read: Callable[[MediaReader], T]) -> T:
+        """For making a request's messages, which may mean decoding megabytes of base64."""
+        return await self.in_thread(partial(read, MediaReader(self.model.modalities)))
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For work on a request's values that can take long. It counts towards the queue's limit."""
@@ -238,7 +244,8 @@ def _load(source: str, settings: Settings, speculation: Speculation | None = Non
 
 def _speculation(settings: Settings) -> Speculation | None:
     if settings.draft is not None:
-        return Speculation(_load(settings.draft, settings), **settings.speculation or {})
+        options = {**settings.model, "mmproj": False, "image_max_tokens": None}
+        return Speculation(_load(settings.draft, replace(settings, model=options)), **settings.speculation or {})
     return None if settings.speculation is None else Speculation(**settings.speculation)
 
 

@@ -22,7 +22,7 @@ class Access:
     """Names that the Host header may hold, besides `host`, localhost and IP addresses. "*" is any."""
     allowed_origins: tuple[str, ...] = ()
     """Other sites whose pages may call the server. "*" is any."""
-    max_body_bytes: int = 16 * MIB
+    max_body_bytes: int = 64 * MIB
     drain_seconds: float = 30
     """How long running requests may go on after SIGTERM."""
     logs_requests: bool = False
@@ -35,7 +35,7 @@ class Settings:
     access: Access = Access()
 
     model: Mapping[str, Any] = field(default_factory=dict)
-    """`Model`'s keywords, for a draft model too."""
+    """`Model`'s keywords, which a draft model gets too, but for those of the projector."""
     engine: Mapping[str, Any] = field(default_factory=dict)
     """`Engine`'s keywords, but for those that have fields here."""
     n_parallel: int = 16

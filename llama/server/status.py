@@ -37,7 +37,10 @@ async def health() -> Response:
 @router.get("/models", include_in_schema=False)
 async def list_models(request: Request, service: Served) -> Response:
     card = _card(request, service)
-    return Json({"object": "list", "data": [card], "has_more": False, "first_id": card["id"], "last_id": card["id"]})
+    page = {"object": "list", "data": [card], "has_more": False, "first_id": card["id"], "last_id": card["id"]}
+    # Here llama-server's clients look before they send media.
+    capabilities = ["completion"] * service.can_generate + ["multimodal"] * (len(service.model.modalities) > 1)
+    return Json(page | {"models": [{"name": service.name, "model": service.name, "capabilities": capabilities}]})
 
 
 @router.get("/v1/models/{name:path}")
@@ -49,7 +52,7 @@ async def retrieve_model(name: str, request: Request, service: Served) -> Respon
 
 @router.get("/props")
 async def props(service: Served) -> Response:
-    handle = handle_of(service.model)
+    handle, modalities = handle_of(service.model), service.model.modalities
     names = {role: handle.name(token) for role, token in handle.special_tokens().items()}
     return Json(
         {
@@ -57,7 +60,7 @@ async def props(service: Served) -> Response:
             "total_slots": service.settings.n_parallel,
             "model_alias": service.name,
             "model_path": service.model.path.name,
-            "modalities": {"vision": False, "audio": False},
+            "modalities": {"vision": "image" in modalities, "audio": "audio" in modalities},
             "chat_template": service.chat_template or "",
             "bos_token": names.get("bos", ""),
             "eos_token": names.get("eos", ""),
@@ -111,6 +114,7 @@ def _card(request: Request, service: Service) -> dict[str, Any]:
         created_at = datetime.fromtimestamp(service.created, UTC)
         return {"id": service.name, "type": "model", "display_name": service.name, "created_at": created_at}
     model = service.model
+    modalities = [kind for kind in ("text", "image", "audio") if kind in model.modalities]
     sizes = {"n_vocab": model.n_vocab, "n_ctx_train": model.n_ctx_train, "n_embd": model.n_embd}
     return {
         "id": service.name,
@@ -118,6 +122,7 @@ def _card(request: Request, service: Service) -> dict[str, Any]:
         "created": service.created,
         "owned_by": "llama-engine",
         "max_model_len": service.n_ctx,
+        "architecture": {"input_modalities": modalities, "output_modalities": ["text"]},
         "meta": sizes | {"n_ctx": service.n_ctx, "n_params": model.n_params, "size": model.n_bytes},
     }
 

@@ -29,6 +29,21 @@ def test_conversations_with_one_system_prompt_spread_and_then_stay():
     assert [router.choose(chat(SYSTEM, f"Question {i}", "So.", "And?"), IDLE) for i in range(60)] == homes
 
 
+def test_questions_about_one_image_stay_together_in_every_api():
+    def forms(data, question):
+        url, text = f"data:image/png;base64,{data}", {"type": "text", "text": question}
+        source = {"type": "base64", "media_type": "image/png", "data": data}
+        yield clues(messages=[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}, text]}])
+        yield clues(input=[{"role": "user", "content": [text, {"type": "input_image", "image_url": url}]}])
+        yield clues(messages=[{"role": "user", "content": [{"type": "image", "source": source}, text, text]}])
+
+    router = Router(3, 16)
+    homes = [router.choose(next(forms(f"AAA{i}", "What is this?")), IDLE) for i in range(9)]
+    assert Counter(homes) == {0: 3, 1: 3, 2: 3}
+    for i in 4, 4, 0, 8, 4, 3:
+        assert {router.choose(each, IDLE) for each in forms(f"AAA{i}", f"And where is {i}?")} == {homes[i]}
+
+
 def test_a_burst_is_spread_evenly():
     router, loads = Router(3, 16), dict(IDLE)
     for i in range(30):

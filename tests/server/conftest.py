@@ -1,6 +1,7 @@
 import pytest
 
 import llama
+from media.case import write_model
 from support.chat_models import TEMPLATES, write_chat_model
 from support.scripted_models import write_scripted_model
 from support.servers import running
@@ -11,6 +12,11 @@ def chat_model(tmp_path_factory):
     """It has Hermes' format for tools, and <think>."""
     path = tmp_path_factory.mktemp("server") / "chat.gguf"
     return llama.Model(write_chat_model(path, chat_template=TEMPLATES["hermes"]))
+
+
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    return llama.Model(write_model("idefics3", tmp_path_factory.mktemp("vision")))
 
 
 @pytest.fixture(scope="session")

@@ -181,7 +181,7 @@ def _user(block):
         ({"messages": []}, "messages"),
         ({"messages": [*HI, {"role": "assistant", "content": "{"}]}, "prefill"),
         ({"messages": [{"role": "user", "content": "a" * 40_000}]}, "prompt is too long"),
-        (_user({"type": "image", "source": {}}), "reads only text"),
+        (_user({"type": "image", "source": {}}), "takes no images"),
         (_user({"type": "video"}), "'video'"),
         (_user({"type": "tool_result", "tool_use_id": "nope"}), "no earlier tool_use has the id nope"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "no built-in tools"),

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llama.server.errors import ApiError
+from llama.server.media import MediaReader
 from llama.server.responses.catalog import Catalog
 from llama.server.responses.history import History
 from llama.server.responses.items import ITEMS
@@ -205,7 +206,7 @@ _ITEMS = [
 @given(st.lists(st.sampled_from(_ITEMS), max_size=8))
 def test_in_any_history_each_call_is_followed_by_its_result(items):
     try:
-        messages = History(ITEMS.validate_python(items), Catalog([], None)).messages("Be brief.")
+        messages = History(ITEMS.validate_python(items), Catalog([], None)).messages("Be brief.", MediaReader({"text"}))
     except ApiError:
         return
     owed = []

@@ -264,7 +264,7 @@ def test_requests_that_outlast_the_drain_are_told(endless_model):
         ('"messages": []', "messages: it must not be empty"),
         ('"response_format": "json"', "response_format: it must be an object"),
         ('"messages": [{"role": "human", "content": "a"}]', "the role 'human'"),
-        ('"messages": [{"role": "user", "content": "a", "images": ["AA"]}]', "only text"),
+        ('"messages": [{"role": "user", "content": "a", "images": ["AA"]}]', "image_url"),
         ('"continue_final_message": true', "/apply-template"),
         ('"format": "json"', "response_format"),
         ('"guided_choice": ["a", "b"]', "regex"),

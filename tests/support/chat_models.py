@@ -172,7 +172,8 @@ def _vocabulary(model):
     """The tokens that have text, by that text; one that ends a reply; and odds that favour whatever closes a value."""
     pieces = [handle_of(model).piece(token) for token in range(model.n_vocab)]
     odds = np.array([20.0 if piece[:1] in b'"}]<>' else 1.0 for piece in pieces])
-    return {piece: token for token, piece in enumerate(pieces) if piece}, model.tokenize("</s>", False, True)[0], odds
+    end = next(filter(model.is_eog, model.tokenize("</s><|im_end|>", False, True)))
+    return {piece: token for token, piece in enumerate(pieces) if piece}, end, odds
 
 
 class Script:

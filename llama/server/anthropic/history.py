@@ -8,6 +8,7 @@ from llama.server.anthropic import signatures
 from llama.server.anthropic.request import (
     Block,
     Document,
+    Image,
     PromptFields,
     SearchResult,
     Text,
@@ -17,13 +18,14 @@ from llama.server.anthropic.request import (
     ToolUse,
 )
 from llama.server.errors import ApiError
-from llama.server.turns import UNSEEN, Turns
+from llama.server.media import UNSEEN, MediaReader
+from llama.server.turns import Piece, Turns, with_texts_joined
 
 # Claude Code's first system block. It is not meant for the model, and its changes would defeat the prefix cache.
 _BILLING = "x-anthropic-billing-header:"
 
 
-def messages_of(body: PromptFields) -> list[dict[str, Any]]:
+def messages_of(body: PromptFields, media: MediaReader) -> list[dict[str, Any]]:
     turns = Turns()
     for block in body.system:
         if not block.text.startswith(_BILLING) or "\n" in block.text.strip():
@@ -39,9 +41,11 @@ def messages_of(body: PromptFields) -> list[dict[str, Any]]:
         if stray := next((block.tool_use_id for block in reports if block.tool_use_id not in calls), None):
             raise ApiError(400, f"{where}: no earlier tool_use has the id {stray}")
         for report in sorted(reports, key=lambda block: calls.get(block.tool_use_id, 0)):
-            turns.report(report.tool_use_id, _result_text(report))
+            turns.report(report.tool_use_id, _result(report, media, where))
         for other in message.content:
-            if not isinstance(other, ToolResult):
+            if isinstance(other, Image) and message.role == "user":
+                turns.ask(media.read(dict(other), where))
+            elif not isinstance(other, ToolResult):
                 (turns.instruct if message.role == "system" else turns.ask)(_required_text(other, where))
     return turns.messages()
 
@@ -58,17 +62,23 @@ def _add_reply(turns: Turns, blocks: Sequence[Block], calls: dict[str, int], whe
             turns.say(_required_text(block, where))
 
 
-def _result_text(result: ToolResult) -> str:
-    texts = (UNSEEN.format(block.type) if (text := _text(block)) is None else text for block in result.content)
-    return results.ToolResult("\n".join(texts), bool(result.is_error)).for_model
+def _result(result: ToolResult, media: MediaReader, where: str) -> list[Piece]:
+    def piece(block: Block) -> Piece:
+        if isinstance(block, Image):
+            return media.read_in_result(dict(block), where)
+        return UNSEEN.format(block.type) if (text := _text(block)) is None else text
+
+    pieces = with_texts_joined(map(piece, result.content))
+    opening = str(pieces.pop(0)) if pieces and isinstance(pieces[0], str) else ""
+    return [results.ToolResult(opening, bool(result.is_error)).for_model, *pieces]
 
 
 def _required_text(block: Block, where: str) -> str:
     if (text := _text(block)) is not None:
         return text
-    if block.type in ("image", "document"):
-        raise ApiError(400, f"{where}: this server reads only text, which this {block.type} is not")
-    raise ApiError(400, f"{where}: a message of this role cannot hold a {block.type} block")
+    if block.type == "document":
+        raise ApiError(400, f"{where}: of documents, this server reads only text, which this one is not")
+    raise ApiError(400, f"{where}: a message of this role cannot hold a block of the type {block.type}")
 
 
 def _text(block: Block) -> str | None:

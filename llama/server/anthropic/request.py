@@ -47,6 +47,7 @@ class SearchResult(Body):
 
 class Image(Body):
     type: Literal["image"]
+    source: dict[str, Any]
 
 
 class ToolReference(Body):

@@ -1,3 +1,5 @@
+from functools import partial
+
 from fastapi import Response
 
 from llama.errors import ContextFullError
@@ -18,7 +20,8 @@ async def create_message(body: MessagesRequest, service: Served) -> Response:
     if body.messages[-1].role == "assistant":
         advice = "end with a user message, and use output_config.format to fix the answer's form"
         raise ApiError(400, f"this server does not support assistant prefill: {advice}")
-    messages, options = messages_of(body), body.chat_options(service.settings.chat)
+    messages = await service.with_media(partial(messages_of, body))
+    options = body.chat_options(service.settings.chat)
     sampling = body.sampler_options(service.model)
     if (schema := body.answer_schema) is not None:
         sampling["json_schema"] = schema
@@ -39,5 +42,6 @@ async def create_message(body: MessagesRequest, service: Served) -> Response:
 
 @router.post("/v1/messages/count_tokens")
 async def count_message_tokens(body: PromptFields, service: Served) -> Response:
-    _, ids = await service.render(messages_of(body), **body.chat_options(service.settings.chat))
+    messages = await service.with_media(partial(messages_of, body))
+    _, ids = await service.render(messages, **body.chat_options(service.settings.chat))
     return Json({"input_tokens": len(ids)})

@@ -27,6 +27,8 @@ class Clues:
     """Hashes of ever longer beginnings of its prompt."""
     stored_id: str | None = None
     """The stored response, or item of one, that it needs."""
+    subject: int | None = None
+    """The hash of its last image or sound. Earlier ones may be examples, which many requests share."""
 
     @classmethod
     def of(cls, path: str, body: bytes) -> "Clues":
@@ -35,7 +37,12 @@ class Clues:
         if path.endswith(("embeddings", "embedding", "rerank", "reranking", "tokenize", "tokens", "template")):
             return cls(stored_id=_stored_id(_fields(body)))  # These leave nothing in the cache.
         fields = _fields(body)
-        return cls(tuple(_marks(islice(_pieces(fields), MAX_MARKS))), _stored_id(fields))
+        media = [hash(text) for text in _texts(_turns(fields)) if isinstance(text, _Digest)]
+        return cls(tuple(_marks(islice(_pieces(fields), MAX_MARKS))), _stored_id(fields), media[-1] if media else None)
+
+
+class _Digest(str):
+    """It stands for an image or a sound among the texts."""
 
 
 class Router:
@@ -68,6 +75,8 @@ class Router:
         held = self._marks[chosen]
         for mark in reversed(clues.marks):  # So that ends are forgotten before beginnings.
             _remember(held, mark, held.get(mark, False) or mark == clues.marks[-1])
+        if clues.subject is not None:
+            _remember(held, clues.subject, True)
         return chosen
 
     def note_stored(self, replica: int, stored_id: str) -> None:
@@ -80,9 +89,9 @@ class Router:
         self._stored[replica].clear()
 
     def _shared(self, replica: int, clues: Clues) -> tuple[int, bool]:
-        """How many marks the replica has seen, and whether they cover the whole of an earlier request."""
+        """How many marks the replica has seen, and whether they cover a whole earlier request, or its subject."""
         held = self._marks[replica]
-        ends = [held[mark] for mark in clues.marks if mark in held]
+        ends = [held[mark] for mark in (*clues.marks, clues.subject) if mark is not None and mark in held]
         return len(ends), any(ends)
 
 
@@ -115,9 +124,13 @@ def _marks(pieces: Iterator[str]) -> Iterator[int]:
         yield (mark := hash((mark, piece)))
 
 
-def _pieces(fields: Mapping[str, Any]) -> Iterator[str]:
+def _turns(fields: Mapping[str, Any]) -> list[object]:
     turns = fields.get("messages") or fields.get("input") or []
-    for turn in [fields.get("system"), fields.get("instructions"), *(turns if isinstance(turns, list) else [turns])]:
+    return [fields.get("system"), fields.get("instructions"), *(turns if isinstance(turns, list) else [turns])]
+
+
+def _pieces(fields: Mapping[str, Any]) -> Iterator[str]:
+    for turn in _turns(fields):
         text = "".join(_texts(turn))
         yield from (text[start : start + BLOCK] for start in range(0, len(text), BLOCK))
     # A plain prompt goes on in the middle of a block, so its last part would never be met again.
@@ -126,7 +139,7 @@ def _pieces(fields: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _texts(value: object) -> Iterator[str]:
-    """Only the words and token ids: from turn to turn, clients move cache hints about and rewrap texts as parts."""
+    """Only words, token ids and media: from turn to turn, clients move cache hints about and rewrap texts as parts."""
     pending = [value]
     while pending:
         match pending.pop():
@@ -136,5 +149,11 @@ def _texts(value: object) -> Iterator[str]:
                 yield f"{token:4}"
             case list() as items:
                 pending += reversed(items)
+            case (
+                {"image_url": {"url": str(data)} | str(data)}
+                | {"input_audio": {"data": str(data)}}
+                | {"type": "image", "source": {"data": str(data)}}
+            ):
+                yield _Digest(hash(data.rpartition(",")[2]))  # Without a data URL's head, every API's is the same.
             case dict() as part:
                 pending += part.get("output"), part.get("text"), part.get("content")

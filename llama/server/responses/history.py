@@ -6,6 +6,7 @@ from typing import Any
 
 from llama.mcp.results import ToolResult, refusal
 from llama.server.errors import ApiError
+from llama.server.media import UNSEEN, MediaReader, part_of
 from llama.server.responses.catalog import Catalog
 from llama.server.responses.items import (
     ApprovalRequest,
@@ -16,13 +17,18 @@ from llama.server.responses.items import (
     Item,
     McpCall,
     McpFailure,
+    McpMedia,
     Message,
     Part,
     Reasoning,
 )
-from llama.server.turns import UNSEEN, Turns
+from llama.server.turns import Piece, Turns, with_texts_joined
 
 _NOT_RUN = ToolResult("this call was not run.", is_error=True)
+_MEDIA_TYPES = ("input_image", "input_audio")
+
+_Call = tuple[str, str, str | dict[str, str], list[Piece]]
+"""Its id, name, arguments and result."""
 
 
 class History:
@@ -34,6 +40,7 @@ class History:
         self._requests = {item.id: item for item in items if isinstance(item, ApprovalRequest)}
         self._verdicts = {item.approval_request_id: item for item in items if isinstance(item, ApprovalResponse)}
         self._approved_calls = {item.approval_request_id: item for item in items if isinstance(item, McpCall)}
+        self._mcp_media = {item.call_id: item.urls for item in items if isinstance(item, McpMedia)}
         call_ids = {item.call_id for item in items if isinstance(item, FunctionCall | CustomCall)}
         if stray := self._outputs.keys() - call_ids:
             raise _mistake(f"there is an output for the call {min(stray)}, and no such call")
@@ -55,12 +62,12 @@ class History:
         waiting = (key for key in self._requests if key in fresh and key not in self._approved_calls)
         return [(self._requests[key], self._verdicts[key].approve) for key in waiting]
 
-    def messages(self, instructions: str | None) -> list[dict[str, Any]]:
+    def messages(self, instructions: str | None, media: MediaReader) -> list[dict[str, Any]]:
         turns = Turns()
         turns.instruct(instructions or "")
-        owed: list[tuple[str, str]] = []
+        owed: list[tuple[str, list[Piece]]] = []
         for item in self._items:
-            if call := self._call(item):
+            if call := self._call(item, media):
                 call_id, name, arguments, result = call
                 turns.call(call_id, name, arguments)
                 owed.append((call_id, result))
@@ -69,21 +76,23 @@ class History:
                 _report(turns, owed)
             if isinstance(item, Reasoning):
                 turns.think("\n\n".join(part.words or "" for part in item.content or item.summary))
+            elif isinstance(item, Message) and item.role == "user":
+                turns.ask(*with_texts_joined(_piece(part, media) for part in item.content))
             elif isinstance(item, Message):
-                add = {"user": turns.ask, "assistant": turns.say}.get(item.role, turns.instruct)
+                add = turns.say if item.role == "assistant" else turns.instruct
                 add("\n".join(map(_required_text, item.content)))
         _report(turns, owed)
         return turns.messages()
 
-    def _call(self, item: Item) -> tuple[str, str, str | dict[str, str], str] | None:
-        """Its id, name, arguments and result, if the item is a call that the model is to see."""
+    def _call(self, item: Item, media: MediaReader) -> _Call | None:
+        """If the item is a call that the model is to see."""
         if isinstance(item, FunctionCall | CustomCall):
             if (output := self._outputs.get(item.call_id)) is None:
                 if item.status == "incomplete":
                     return None
                 raise _mistake(f"the call {item.call_id} has no {item.type}_output")
             arguments = item.arguments if isinstance(item, FunctionCall) else {"input": item.input}
-            result = "\n".join(map(_result_text, output.output))
+            result = with_texts_joined(_result_piece(part, media) for part in output.output)
             return item.call_id, self._catalog.name_of(item.name, item.namespace), arguments, result
         if isinstance(item, ApprovalRequest):
             outcome = self._outcome_of_request(item.id)
@@ -92,7 +101,9 @@ class History:
         else:
             return None
         name = self._catalog.mcp_name_of(item.name, item.server_label) or item.name
-        return item.id, name, item.arguments, outcome.for_model
+        urls = self._mcp_media.get(self._approved_calls.get(item.id, item).id, ())
+        shown = [media.read_in_result(part_of(url), "input") for url in urls]
+        return item.id, name, item.arguments, with_texts_joined([*shown, outcome.for_model])
 
     def _outcome_of_request(self, request_id: str) -> ToolResult:
         if call := self._approved_calls.get(request_id):
@@ -101,7 +112,7 @@ class History:
         return _NOT_RUN if verdict.approve else refusal(verdict.reason)
 
 
-def _report(turns: Turns, owed: list[tuple[str, str]]) -> None:
+def _report(turns: Turns, owed: list[tuple[str, list[Piece]]]) -> None:
     for call_id, result in owed:
         turns.report(call_id, result)
     owed.clear()
@@ -116,11 +127,18 @@ def _outcome(call: McpCall) -> ToolResult:
 
 def _required_text(part: Part) -> str:
     if part.words is None:
-        raise _mistake(f"this server reads only text, and a message has a part of the type {part.type} with none")
+        rule = "this server reads only text, and the images and audio of users and tools"
+        raise _mistake(f"a message has a part of the type {part.type} with no text: {rule}")
     return part.words
 
 
-def _result_text(part: Part) -> str:
+def _piece(part: Part, media: MediaReader) -> Piece:
+    return media.read(dict(part), "input") if part.type in _MEDIA_TYPES else _required_text(part)
+
+
+def _result_piece(part: Part, media: MediaReader) -> Piece:
+    if part.type in _MEDIA_TYPES:
+        return media.read_in_result(dict(part), "input")
     return UNSEEN.format(part.type.removeprefix("input_")) if part.words is None else part.words
 
 

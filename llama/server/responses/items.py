@@ -1,6 +1,6 @@
 """The items of a conversation, as a request gives them. Every item that a response writes is one of these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, TypeAdapter
 
@@ -12,6 +12,9 @@ class Part(Body):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: str | None = None
+    input_audio: dict[str, Any] | None = None
+    file_id: str | None = None
 
     @property
     def words(self) -> str | None:
@@ -78,6 +81,14 @@ class McpCall(Body):
     status: str | None = None
 
 
+class McpMedia(Body):
+    """The images and audio in a call's result, which OpenAI's item has no place for. No response shows it."""
+
+    type: Literal["mcp_call_media"] = "mcp_call_media"
+    call_id: str
+    urls: Many[str]
+
+
 class ApprovalRequest(Body):
     type: Literal["mcp_approval_request"]
     id: str
@@ -121,6 +132,7 @@ Item = Annotated[
     | CustomCall
     | CallOutput
     | McpCall
+    | McpMedia
     | ApprovalRequest
     | ApprovalResponse
     | McpList

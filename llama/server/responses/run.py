@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,12 +11,13 @@ from llama.mcp.results import ToolResult
 from llama.mcp.toolbox import Toolbox
 from llama.server.errors import ApiError, as_api_error
 from llama.server.logprobs import listable_length
+from llama.server.mcp_routes import call_for_model
 from llama.server.output import new_id
 from llama.server.parts import Begin, End, More, Parts
 from llama.server.replies import Reply
 from llama.server.responses.catalog import Catalog, Entry
 from llama.server.responses.history import History
-from llama.server.responses.items import ITEMS, ApprovalRequest, McpList, MoreTools
+from llama.server.responses.items import ITEMS, ApprovalRequest, McpList, McpMedia, MoreTools
 from llama.server.responses.output import (
     Event,
     ItemWriter,
@@ -64,7 +66,7 @@ class Run:
         }
 
     async def count_tokens(self) -> int:
-        _, ids = await self._service.render(self._messages(), **self._chat_options())
+        _, ids = await self._service.render(await self._messages(), **self._chat_options())
         return len(ids)
 
     async def start(self) -> None:
@@ -147,11 +149,13 @@ class Run:
         if self._n_calls == self._body.max_tool_calls:
             return ToolResult(f"this call was not run, since max_tool_calls is {self._n_calls}.", is_error=True)
         self._n_calls += 1
-        async with self._service.until_closed():
-            return await self._toolbox.call(writer.tool.toolbox_name, writer.item["arguments"])
+        result = await call_for_model(self._service, self._toolbox, writer.tool.toolbox_name, writer.item["arguments"])
+        if result.media:
+            self._inputs.append(McpMedia(call_id=writer.item["id"], urls=list(result.media)))
+        return result
 
     async def _next_reply(self) -> Reply:
-        messages, options = self._messages(), self._chat_options()
+        messages, options = await self._messages(), self._chat_options()
         reply = await self._service.chat(
             messages, self._sampler, max_tokens=self._tokens_left(), logprobs=self._body.n_logprobs, **options
         )
@@ -160,9 +164,9 @@ class Run:
         self._replies.append(reply)
         return reply
 
-    def _messages(self) -> list[dict[str, Any]]:
+    async def _messages(self) -> list[dict[str, Any]]:
         history = History([*self._inputs, *ITEMS.validate_python(self._output)], self._catalog)
-        if not (messages := history.messages(self._body.instructions)):
+        if not (messages := await self._service.with_media(partial(history.messages, self._body.instructions))):
             raise ApiError(400, "input is empty", param="input")
         return messages
 
