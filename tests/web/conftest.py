@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 import llama
+from media.case import write_model
 from support.chat_models import TEMPLATES, write_chat_model
 from support.scripted_models import write_scripted_model
 from support.servers import running
@@ -15,6 +16,11 @@ from support.servers import running
 def chat_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("web") / "chat.gguf"
     return llama.Model(write_chat_model(path, chat_template=TEMPLATES["hermes"]))
+
+
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    return llama.Model(write_model("idefics3", tmp_path_factory.mktemp("vision")))
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ class Tab:
         self.draft = page.get_by_role("textbox", name="Message", exact=True)
         self.questions = page.locator(".bubble")
         self.replies = page.locator(".reply > .markdown")
+        self.thumbnails = page.locator(".tray img")
+        self.pictures = page.locator(".question > .gallery img")
         self.titles = page.locator("#conversations a")
         self.problem = page.locator("#problem")
         self.notices = page.locator("#notices")
@@ -48,6 +50,34 @@ class Tab:
         self.server.say(reply)
         self.send(question)
         self.wait()
+
+    def pick(self, *files):
+        """Each file is a name, a type and bytes."""
+        with self.page.expect_file_chooser() as chooser:
+            self.page.locator("#composer .attach").press("Enter")
+        chooser.value.set_files([dict(zip(("name", "mimeType", "buffer"), file, strict=True)) for file in files])
+
+    def drop(self, *files, on="#scroller"):
+        script = """(files) => {
+            const transfer = new DataTransfer();
+            for (const [name, type, bytes] of files) {
+                transfer.items.add(new File([Uint8Array.from(bytes)], name, { type }));
+            }
+            return transfer;
+        }"""
+        transfer = self.page.evaluate_handle(script, [(name, kind, list(data)) for name, kind, data in files])
+        for step in "dragover", "drop":
+            self.page.dispatch_event(on, step, {"dataTransfer": transfer})
+
+    def paste(self, contents):
+        """By way of the real clipboard. `contents` has the bytes of each type."""
+        self.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        script = """(contents) => {
+            const blobs = contents.map(([type, bytes]) => [type, new Blob([Uint8Array.from(bytes)], { type })]);
+            return navigator.clipboard.write([new ClipboardItem(Object.fromEntries(blobs))]);
+        }"""
+        self.page.evaluate(script, [(kind, list(data)) for kind, data in contents.items()])
+        self.draft.press("Control+V")
 
     def configure(self, fields):
         self.button("Settings").click()

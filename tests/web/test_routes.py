@@ -37,6 +37,7 @@ def test_the_policy_allows_only_our_own_files(keyless):
     policy = dict(rule.split(" ", 1) for rule in headers["content-security-policy"].split("; "))
     assert policy.pop("require-trusted-types-for") == "'script'"
     assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
+    assert (policy.pop("img-src"), policy.pop("media-src")) == ("'self' data:", "data:")
     assert set(policy.values()) == {"'none'", "'self'"}
     assert headers["x-content-type-options"] == "nosniff"
 

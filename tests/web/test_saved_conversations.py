@@ -66,7 +66,7 @@ def test_a_faulty_file_imports_nothing_and_says_why(tab):
         (SAVED[:-9], "not JSON"),
         (SAVED.decode().encode("cp1252"), "not JSON in UTF-8"),
         (b"null", "not a file of exported conversations"),
-        (SAVED.replace(b'"version": 1', b'"version": 2'), "format version 2"),
+        (SAVED.replace(b'"version": 1', b'"version": 3'), "format version 3"),
         (SAVED.replace(b'"17.5"', b"17.5"), "conversations[0].messages[1].calls[0].result must be text"),
         (SAVED.replace(b'"user"', b'"robot"'), 'messages[0].role must be "user" or "assistant"'),
         (SAVED.replace(b"2026-01", b"2026-13"), "updated must be an ISO 8601 date"),

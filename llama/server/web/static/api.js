@@ -18,6 +18,7 @@ function explain(error, status) {
   if (error?.code === "context_length_exceeded") return new ContextFullError(said);
   let text = `The server answered with an error: ${said}`;
   if (status === 401) text = "The server needs an API key.";
+  else if (status === 413) text = `This conversation is too large to send: ${said}. Remove an attachment, or start a new one.`;
   else if (status === 429) text = "The server is busy. Try again in a moment.";
   else if (status === 502 || status === 504) text = `The server cannot be reached: ${said}. Check that it is still running.`;
   return new Error(text);
@@ -43,11 +44,12 @@ async function request(path, body, signal) {
 
 const get = async (path, signal) => (await request(path, undefined, signal)).json();
 
-/** The model's name, the size of its context, and the default of each sampling setting. */
+/** The model's name, the size of its context, the kinds of media that it takes, and the default of each sampling setting. */
 export async function describeServer() {
   const [models, props] = await Promise.all([get("v1/models"), get("props")]);
   const { n_ctx: contextSize, params: defaults = {} } = props.default_generation_settings ?? {};
-  return { model: models.data[0].id, contextSize, defaults };
+  const kinds = [props.modalities?.vision && "image", props.modalities?.audio && "audio"].filter(Boolean);
+  return { model: models.data[0].id, contextSize, kinds, defaults };
 }
 
 export async function listTools(signal) {

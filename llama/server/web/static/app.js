@@ -4,6 +4,7 @@ import { describeServer, listTools } from "./api.js";
 import { Composer } from "./composer.js";
 import { byId } from "./dom.js";
 import { Library } from "./library.js";
+import { setKindsTaken } from "./media.js";
 import { count, warn, withdraw } from "./notices.js";
 import { applyTheme, editSettings, showDefaults } from "./settings.js";
 import { Sidebar } from "./sidebar.js";
@@ -64,13 +65,14 @@ async function refresh() {
 
 async function describe() {
   try {
-    const [{ model, contextSize, defaults }, { tools }] = await Promise.all([describeServer(), listTools()]);
+    const [{ model, contextSize, kinds, defaults }, { tools }] = await Promise.all([describeServer(), listTools()]);
     byId("model").textContent = byId("model").title = model;
     const facts = [
       contextSize && `${count(contextSize, "token")} of context`,
       tools.length && count(tools.length, "tool"),
     ];
     byId("facts").textContent = facts.filter(Boolean).join(" · ");
+    setKindsTaken(kinds);
     showDefaults(defaults);
     byId("tools-setting").hidden = !tools.length;
     withdraw("server");

@@ -1,16 +1,30 @@
 // The file that conversations are exported to and imported from. docs/web-chat.md describes it.
 
-const FORMAT = "llama-chat";
-const VERSION = 1;
-const MAX_MEGABYTES = 256;
+import { isMediaUrl } from "./media.js";
 
+const FORMAT = "llama-chat";
+const TEXT_VERSION = 1;
+const MEDIA_VERSION = 2; // A page that knows only the first must refuse the file, and not drop its attachments.
+const MAX_MEGABYTES = 500; // An import is read as one string, and Chromium's end at 512 MiB.
+
+const hasMedia = ({ media, calls }) => media?.length || calls?.some(hasMedia);
+
+/** Fails if the file would be too large to import. */
 export function toArchive(conversations) {
   const entries = conversations.map(({ title, updated, messages }) => ({
     title,
     updated: new Date(updated),
     messages,
   }));
-  return `${JSON.stringify({ format: FORMAT, version: VERSION, conversations: entries }, null, 2)}\n`;
+  const version = entries.some(({ messages }) => messages.some(hasMedia)) ? MEDIA_VERSION : TEXT_VERSION;
+  try {
+    const json = JSON.stringify({ format: FORMAT, version, conversations: entries }, null, 2);
+    const file = new Blob([json, "\n"], { type: "application/json" });
+    if (file.size <= MAX_MEGABYTES * 1e6) return file;
+  } catch {
+    // It is longer than a string can be.
+  }
+  throw new Error(`the file would be larger than ${MAX_MEGABYTES} MB`);
 }
 
 /** Resolves to the conversations in a file, or fails with the first thing that is wrong with it. */
@@ -18,8 +32,9 @@ export async function fromArchive(file) {
   if (file.size > MAX_MEGABYTES * 1e6) throw new Error(`it is larger than ${MAX_MEGABYTES} MB`);
   const archive = parse(await file.arrayBuffer());
   if (archive?.format !== FORMAT) throw new Error("it is not a file of exported conversations");
-  if (archive.version !== VERSION) {
-    throw new Error(`it has format version ${JSON.stringify(archive.version)}, and this chat reads version ${VERSION}`);
+  if (![TEXT_VERSION, MEDIA_VERSION].includes(archive.version)) {
+    const version = JSON.stringify(archive.version);
+    throw new Error(`it has format version ${version}, and this chat reads ${TEXT_VERSION} and ${MEDIA_VERSION}`);
   }
   return listOf(conversation)(archive.conversations, "conversations");
 }
@@ -60,14 +75,16 @@ function record(readers) {
   };
 }
 
+const media = optional(listOf(record({ name: text, url: checked(isMediaUrl, "the data URL of an image or audio") })));
 const call = record({
   id: text,
   name: text,
   arguments: text,
   result: optional(text),
   outcome: optional(oneOf("done", "failed", "declined")),
+  media,
 });
-const question = record({ role: oneOf("user", "assistant"), content: text });
+const question = record({ role: oneOf("user", "assistant"), content: text, media });
 const reply = record({
   role: text,
   content: text,

@@ -2,6 +2,7 @@
 
 import { element, isRepeat, patch, setText } from "./dom.js";
 import { highlight } from "./highlight.js";
+import { gallery } from "./media-view.js";
 import { focusDraft } from "./text-field.js";
 
 const OUTCOMES = { done: "Done", failed: "Failed", declined: "Declined" };
@@ -19,6 +20,7 @@ export class CallView {
   #shownArguments = "";
   #result = element("pre", { className: "result" });
   #details = element("details", {}, [element("summary", {}, [this.#name, this.#state]), this.#arguments, this.#result]);
+  #gallery = null;
   #question = null;
   node = element("div", { className: "call" }, this.#details);
 
@@ -39,6 +41,7 @@ export class CallView {
     }
     this.#result.hidden = call.result === undefined;
     setText(this.#result, call.result ?? "");
+    if (call.media) this.#gallery ??= this.#details.appendChild(gallery(call.media));
 
     if (isAsked === Boolean(this.#question)) return;
     this.#details.open = isAsked;

@@ -1,22 +1,29 @@
-// The field where messages are written, with its Send and Stop buttons.
+// The field where messages are written, with its attachments and its Send and Stop buttons.
 
 import { byId, isRepeat } from "./dom.js";
 import { plainText } from "./markdown.js";
+import { offerKinds } from "./media.js";
 import { announce } from "./notices.js";
 import { enhance, fitHeight, focusDraft, isComposing } from "./text-field.js";
+import { Tray, receiveFiles } from "./tray.js";
 
 export class Composer {
   #field = byId("draft");
   #conversation = null;
+  #tray = null;
   #drafts = new WeakMap();
 
   constructor(transcript) {
     enhance(this.#field);
-    byId("composer").onsubmit = (event) => {
+    receiveFiles(document.body, () => this.#tray);
+    byId("composer").onsubmit = async (event) => {
       event.preventDefault();
-      if (!this.#field.value.trim() || this.#conversation.busy) return;
-      this.#conversation.send(this.#field.value);
+      const tray = this.#tray;
+      if (!(await tray.settled()) || tray !== this.#tray || this.#conversation.busy) return;
+      if (!this.#field.value.trim() && !tray.media.length) return;
+      this.#conversation.send(this.#field.value, tray.media);
       this.#write("");
+      tray.clear();
       transcript.follow();
       focusDraft();
     };
@@ -33,12 +40,17 @@ export class Composer {
   }
 
   show(conversation) {
+    const draft = this.#drafts.get(conversation);
     if (this.#conversation) {
       this.#conversation.removeEventListener("state", this.#onState);
-      this.#drafts.set(this.#conversation, this.#field.value);
-      this.#write(this.#drafts.get(conversation) ?? "");
+      this.#drafts.set(this.#conversation, { text: this.#field.value, tray: this.#tray });
+      this.#write(draft?.text ?? "");
       announce("");
     }
+    this.#tray = draft?.tray ?? new Tray(this.#field);
+    byId("tray").replaceChildren(this.#tray.node);
+    byId("attach").replaceChildren(this.#tray.button);
+    offerKinds(this.#tray.button);
     this.#conversation = conversation;
     conversation.addEventListener("state", this.#onState);
     this.#showButton();

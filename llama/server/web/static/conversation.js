@@ -44,10 +44,10 @@ export class Conversation extends EventTarget {
   }
 
   /** With an `index`, the message takes the place of that one and of all after it. */
-  send(content, index = this.messages.length) {
+  send(content, media = [], index = this.messages.length) {
     if (this.busy) return;
-    this.title ||= titleFor(content);
-    this.messages.splice(index, Infinity, { role: "user", content });
+    this.title ||= titleFor(content.trim() ? content : media[0].name);
+    this.messages.splice(index, Infinity, { role: "user", content, ...(media.length && { media }) });
     this.#emit("save");
     this.#answer();
   }
@@ -153,8 +153,9 @@ export class Conversation extends EventTarget {
 /** A failure is a result too: the model can try something else. */
 async function run(call, signal) {
   try {
-    const { content, is_error: failed } = await callTool(call.name, call.arguments, signal);
-    return { result: content, outcome: failed ? "failed" : "done" };
+    const { content, is_error: failed, media: urls } = await callTool(call.name, call.arguments, signal);
+    const media = urls?.map((url) => ({ name: call.name, url }));
+    return { result: content, outcome: failed ? "failed" : "done", ...(media && { media }) };
   } catch (error) {
     return { result: signal.aborted ? INTERRUPTED : error.message, outcome: "failed" };
   }

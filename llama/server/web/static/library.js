@@ -147,6 +147,6 @@ export class Library extends EventTarget {
 }
 
 function sameMessages(a, b) {
-  const gist = ({ messages }) => JSON.stringify(messages.map(({ role, content }) => [role, content]));
+  const gist = ({ messages }) => JSON.stringify(messages.map(({ role, content, media }) => [role, content, media]));
   return gist(a) === gist(b);
 }

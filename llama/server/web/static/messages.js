@@ -1,5 +1,7 @@
 // Messages as the page keeps them, and as the API has them. docs/web-chat.md lists the fields.
 
+import { toPart } from "./media.js";
+
 export const newReply = () => ({ role: "assistant", content: "", reasoning: "", calls: [], finish: "unfinished" });
 
 export const isEmpty = (reply) => !reply.content && !reply.reasoning && !reply.calls.length;
@@ -28,11 +30,18 @@ export function toApi(messages, system) {
   for (const message of messages) {
     if (message.role === "assistant") sent.push(...replyToApi(message));
     // A message that got no reply joins the next, because many templates insist that the roles take turns.
-    else if (sent.at(-1)?.role === "user") sent.at(-1).content += `\n\n${message.content}`;
-    else sent.push({ role: "user", content: message.content });
+    else if (sent.at(-1)?.role === "user") sent.at(-1).content = joined(sent.at(-1).content, contentOf(message));
+    else sent.push({ role: "user", content: contentOf(message) });
   }
   return sent;
 }
+
+const asParts = (content) => (Array.isArray(content) ? content : content ? [{ type: "text", text: content }] : []);
+
+/** Attachments come before the text, as in most models' training. */
+const contentOf = ({ content, media }) => (media?.length ? [...media.map(toPart), ...asParts(content)] : content);
+
+const joined = (...contents) => (contents.some(Array.isArray) ? contents.flatMap(asParts) : contents.join("\n\n"));
 
 function replyToApi({ content, reasoning, calls }) {
   const answered = calls.filter(hasResult);
@@ -46,5 +55,10 @@ function replyToApi({ content, reasoning, calls }) {
       function: { name, arguments: json },
     }));
   }
-  return [reply, ...answered.map(({ id, result }) => ({ role: "tool", tool_call_id: id, content: result }))];
+  const report = ({ id, result: content, media }) => ({
+    role: "tool",
+    tool_call_id: id,
+    content: contentOf({ content, media }),
+  });
+  return [reply, ...answered.map(report)];
 }

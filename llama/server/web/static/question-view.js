@@ -2,8 +2,10 @@
 
 import { copyButton } from "./clipboard.js";
 import { element, iconButton } from "./dom.js";
+import { gallery } from "./media-view.js";
 import { count } from "./notices.js";
 import { enhance, fitHeight, focusDraft, isComposing } from "./text-field.js";
+import { Tray, receiveFiles } from "./tray.js";
 
 export class QuestionView {
   #conversation;
@@ -14,6 +16,7 @@ export class QuestionView {
     this.message = message;
     this.#conversation = conversation;
     this.node = element("article", { className: "question", ariaLabel: "You" }, [
+      gallery(message.media),
       element("div", { className: "bubble", dir: "auto" }, message.content),
       element("footer", {}, [copyButton("Copy the message", () => message.content), this.#edit]),
     ]);
@@ -34,18 +37,23 @@ export class QuestionView {
       dir: "auto",
       ariaLabel: "Edit the message",
     });
+    const tray = new Tray(field, this.message.media);
     this.#editor = element("form", { className: "editor" }, [
+      tray.node,
       field,
       element("div", { className: "row" }, [
+        tray.button,
         element("span", { className: "hint" }, later ? `Sending discards ${count(later, "later message")}.` : ""),
         element("button", { type: "button", onclick: () => this.#cancel() }, "Cancel"),
         element("button", { className: "primary" }, "Send"),
       ]),
     ]);
-    this.#editor.onsubmit = (event) => {
+    receiveFiles(this.#editor, () => tray);
+    this.#editor.onsubmit = async (event) => {
       event.preventDefault();
-      if (!field.value.trim() || this.#conversation.busy) return;
-      this.#conversation.send(field.value, index);
+      if (!(await tray.settled()) || !field.isConnected || this.#conversation.busy) return;
+      if (!field.value.trim() && !tray.media.length) return;
+      this.#conversation.send(field.value, tray.media, index);
       focusDraft();
     };
     this.#editor.onkeydown = (event) => {
@@ -57,6 +65,7 @@ export class QuestionView {
     enhance(field);
     fitHeight(field);
     field.focus();
+    this.#editor.scrollIntoView({ block: "nearest" });
   }
 
   #cancel() {

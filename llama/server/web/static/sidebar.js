@@ -89,12 +89,14 @@ export class Sidebar {
     const read = ({ id, title }) =>
       this.#library.read(id).catch((error) => warn(`${storageProblem(error)} “${title}” is not exported.`, "export"));
     const conversations = await Promise.all(summaries.map(read));
-    const href = URL.createObjectURL(
-      new Blob([toArchive(conversations.filter(Boolean))], { type: "application/json" }),
-    );
     const words = name.slice(0, 60).match(/[\p{L}\p{M}\p{N}]+/gu) ?? [];
-    element("a", { href, download: `${["llama", ...words].join("-")}.json` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), KEEP_DOWNLOAD_MS);
+    try {
+      const href = URL.createObjectURL(toArchive(conversations.filter(Boolean)));
+      element("a", { href, download: `${["llama", ...words].join("-")}.json` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), KEEP_DOWNLOAD_MS);
+    } catch (error) {
+      warn(`Nothing was exported: ${error.message}. Export the conversations one at a time.`, "export");
+    }
   }
 
   async #import(file) {
