@@ -37,6 +37,7 @@ STEPS: dict[str, Callable[..., Any]] = {
     "half": lambda values, which: np.split(values, 2)[which],
     "reshape": lambda values, *shape: values.reshape(shape),
     "transpose": lambda values, *axes: values.transpose(axes or None),
+    "columns": lambda values, count: values if values.shape[-1] == count else values.T,
     "slice": _slice,
     "take": lambda values, axis, *indices: values.take(indices, axis),
     "values": lambda _, *numbers: np.array(numbers, np.float32),

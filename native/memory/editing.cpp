@@ -95,9 +95,13 @@ void Memory::shift(int seq, int begin, int end, const std::function<int64_t(int3
     remove(seq, begin, first_kept);
 
     const int n_moved = end - first_kept;
+    // The last tokens no longer lag for grids of vectors that have been removed before them.
+    const bool moves_last = begin + n_moved == sequence.length();
+    const int32_t stale_lag = moves_last ? cells[begin].lag - (begin > 0 ? cells[begin - 1].lag : 0) : 0;
     const auto turn = [&](Pool pool, PageList& pages, int first) {
         for (int slot = first; rotation_.applies_to(pool) && slot < begin + n_moved; ++slot) {
-            const auto distance = static_cast<int32_t>(new_position(cells[slot].position) - cells[slot].position);
+            const int32_t position = cells[slot].position;
+            const auto distance = static_cast<int32_t>(new_position(position) - position + stale_lag);
             if (distance == 0) continue;
             pages.read(slot, bytes.data());
             rotation_.turn(pool, bytes.data(), distance);
@@ -111,8 +115,10 @@ void Memory::shift(int seq, int begin, int end, const std::function<int64_t(int3
         rewind(sequence, begin);
         throw;
     }
-    for (Cell& cell : std::span(cells).subspan(begin, n_moved))
+    for (Cell& cell : std::span(cells).subspan(begin, n_moved)) {
         cell.position = static_cast<int32_t>(new_position(cell.position));
+        cell.lag = std::max(cell.lag - stale_lag, 0);
+    }
     mark_edited(sequence, begin);
 }
 

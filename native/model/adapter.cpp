@@ -74,14 +74,14 @@ public:
         graph_.ops.push_back(std::move(op));
     }
 
-    void operator()(const op::Input& op) { adapt_table(op, op::Lookup::By::token); }
-    void operator()(const op::Lookup& op) { adapt_table(op, op.by); }
+    void operator()(const op::Input& op) { adapt_table(op, op::Lookup::By::token, true); }
+    void operator()(const op::Lookup& op) { adapt_table(op, op.by, op.skips_vectors); }
     void operator()(const auto& op) { graph_.ops.push_back(op); }
 
 private:
     // Each change takes the rows so far, and the last writes the op's own `out`.
     template <class TableOp>
-    void adapt_table(TableOp op, op::Lookup::By by) {
+    void adapt_table(TableOp op, op::Lookup::By by, bool skips_vectors) {
         const auto unadapted = graph_.ops.size();
         graph_.ops.push_back(op);
         Value* last = &std::get<TableOp>(graph_.ops[unadapted]).out;
@@ -90,7 +90,7 @@ private:
             if (!factors) continue;
             const Value before = *last = graph_.new_value(op.out.width);
             op::Lookup down{&factors->down, by};
-            down.skips_vectors = std::is_same_v<TableOp, op::Input>;
+            down.skips_vectors = skips_vectors;
             const Value low = graph_.add(down, factors->down.columns);
             graph_.ops.push_back(op::MatMul{
                 low, {{{&factors->up}, {}, op.out}}, Activation::none, op.scale * scale * factors->scale, before});

@@ -61,6 +61,16 @@ CONFIGS = {
     "Qwen3-30B-A3B": sizes("qwen3_moe", 2048, 6144, 48, 32, 4, 151936, 40960, head_dim=128, mlp_only_layers=[])
     | QWEN
     | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True},
+    "Qwen2.5-VL-7B": sizes("qwen2_5_vl", 3584, 18944, 28, 28, 4, 152064, 128000)
+    | QWEN
+    | {"rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}},
+    "Qwen3-VL-30B-A3B": wrapped(
+        "qwen3_vl_moe",
+        sizes("qwen3_vl_moe_text", 2048, 6144, 48, 32, 4, 151936, 262144, head_dim=128, mlp_only_layers=[]),
+        {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "rope_theta": 5e6},
+        {"rope_scaling": {"mrope_interleaved": True, "mrope_section": [24, 20, 20], "rope_type": "default"}},
+    )
+    | {"vision_config": {"deepstack_visual_indexes": [8, 16, 24]}},
     "Qwen3.5-9B": wrapped(
         "qwen3_5",
         sizes("qwen3_5_text", 4096, 12288, 32, 16, 4, 248320, 262144),

@@ -18,14 +18,14 @@ from llama.tools.quantize import quantize
 pytestmark = pytest.mark.slow
 
 
-def write_hollow(path, metadata, layout):
+def write_hollow(path, metadata, layout, matrix_type="Q4_0"):
     """Its weights are zeros that take no room on disk."""
     writer, total = gguf.GGUFWriter(path, metadata.pop("general.architecture")), 0
     for key, value in metadata.items():
         plain = np.asarray(value).tolist()
         writer.add_key_value(key, plain, gguf.GGUFValueType.get_type(plain))
     for tensor in layout:
-        kind = gguf.GGMLQuantizationType["F32" if tensor.quant_class == "exact" else "Q4_0"]
+        kind = gguf.GGMLQuantizationType["F32" if tensor.quant_class == "exact" else matrix_type]
         weights_in_block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
         size = math.prod(tensor.shape) // weights_in_block * block_bytes
         writer.add_tensor_info(tensor.name, tensor.shape[::-1], np.dtype(np.float32), size, kind)
@@ -44,6 +44,8 @@ def write_hollow(path, metadata, layout):
         ("Qwen2.5-7B", 339, 7.62),
         ("Qwen3-4B", 398, 4.02),
         ("Qwen3-30B-A3B", 579, 30.53),
+        ("Qwen2.5-VL-7B", 339, 7.62),
+        ("Qwen3-VL-30B-A3B", 579, 30.53),
         ("Qwen3.5-9B", 427, 8.95),
         ("Qwen3.5-35B-A3B", 733, 34.66),
         ("gemma-3-1b", 340, 1.00),

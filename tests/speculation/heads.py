@@ -13,12 +13,7 @@ FAMILIES = "qwen35", "qwen35moe", "qwen3next", "deepseek2-v3"
 WIDTH = 64
 
 
-def write_checkpoint(name, folder, edit=None, **settings):
-    """A family's test case, with a head that is shaped like its last layer and named as in published checkpoints."""
-    case, shapes = all_cases()[name], read_fixture(name)["shapes"]
-    is_qwen = name.startswith("qwen")
-    config = overlaid(case.config, settings if is_qwen else settings | {"rope_scaling": None})
-    n_layers = config.get("text_config", config)["num_hidden_layers"]
+def with_head(shapes, n_layers, is_qwen):
     layer = "mtp.layers.0." if is_qwen else f"model.layers.{n_layers}."
     last = re.compile(rf"model\.(language_model\.)?layers\.{n_layers - 1}\.")
     shapes |= {last.sub(layer, tensor): shape for tensor, shape in shapes.items() if last.match(tensor)}
@@ -26,7 +21,16 @@ def write_checkpoint(name, folder, edit=None, **settings):
     shapes |= {f"{joining}.weight": [WIDTH, 2 * WIDTH]} | {f"{norm}.weight": [WIDTH] for norm in norms}
     if not is_qwen:
         shapes |= {f"{layer}{table}.weight": shapes["lm_head.weight"] for table in ("embed_tokens", "shared_head.head")}
-    dataclasses.replace(case, config=config).write_checkpoint(folder, shapes)
+    return shapes
+
+
+def write_checkpoint(name, folder, edit=None, **settings):
+    """A family's test case, with a head that is shaped like its last layer and named as in published checkpoints."""
+    case, shapes = all_cases()[name], read_fixture(name)["shapes"]
+    is_qwen = name.startswith("qwen")
+    config = overlaid(case.config, settings if is_qwen else settings | {"rope_scaling": None})
+    n_layers = config.get("text_config", config)["num_hidden_layers"]
+    dataclasses.replace(case, config=config).write_checkpoint(folder, with_head(shapes, n_layers, is_qwen))
     if edit:
         tensors = load_file(folder / "model.safetensors")
         edit(tensors)

@@ -33,6 +33,8 @@ void run(const op::Input& op, const Workspace& workspace) {
     const MicroBatch& batch = workspace.batch;
     const ValueRows out = workspace.rows(op.out);
     const size_t width = op.out.width;
+    if (!batch.vectors && !op.table)
+        return workspace.for_each_row(out.count, op.out.width, [&](int t, int) { std::fill_n(out[t], width, 0); });
     const Matrix* table = batch.vectors ? nullptr : &workspace.weights.matrix(op.table);
     workspace.scratch.prepare(table ? table->row_bytes : 0, batch.threads);
     workspace.for_each_row(out.count, op.out.width, [&](int t, int thread) {

@@ -50,8 +50,10 @@ void run(const op::Input& op, const Pass& pass) {
     for (int t = 0; t < out.count; ++t) {
         if (pass.batch.vectors) {
             std::copy_n(pass.batch.vectors + t * width, width, out[t]);
-        } else {
+        } else if (op.table) {
             op.table->decode_row(pass.batch.tokens[t], out[t]);
+        } else {
+            std::fill_n(out[t], width, 0);
         }
         for (size_t i = 0; i < width; ++i) out[t][i] *= op.scale;
     }

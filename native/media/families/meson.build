@@ -2,6 +2,7 @@ encoders = [
   'gemma3',
   'idefics3',
   'llava',
+  'qwen',
   'whisper',
 ]
 

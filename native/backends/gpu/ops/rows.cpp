@@ -32,6 +32,7 @@ void combine(const ElementwiseArguments& arguments, Scripter& s) {
 } // namespace
 
 void write(const op::Input& op, Scripter& s) {
+    if (!s.shape.has_vectors && !op.table) return combine({{}, {}, {}, s.rows(op.out), Curve::none, 0, 0, 0, 0, 0}, s);
     if (!s.shape.has_vectors) return look_up(*op.table, op::Lookup::By::token, op.scale, {}, op.out, s);
     const Rows vectors = s.send_rows(op.out.width, [](const MicroBatch& batch) { return batch.vectors; });
     combine({vectors, {}, {}, s.rows(op.out), Curve::none, op.scale, 0, 0, 0, 0}, s);
