@@ -25,7 +25,7 @@ def checkpoint_places(
     if window is not None and len(prompt) <= window:
         return []
     last = len(prompt) - (TAIL if window is None else WINDOW_REACH)
-    turn_starts = (i for i in range(last, start, -1) if ends_turn(prompt[i - 1]))
+    turn_starts = (i for i in range(last, start, -1) if prompt[i - 1] >= 0 and ends_turn(prompt[i - 1]))
     likely = {*islice(turn_starts, TURNS), *([] if change is None else [change])}
     if window is None:
         likely.add(last)
