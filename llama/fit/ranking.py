@@ -23,9 +23,6 @@ FIT_FACTORS = {"gpu": 1, "cpu": 1, "expert-cache": 0.95, "partial": 0.9}
 MADE_HERE_FACTOR = 0.95
 COMFORTABLE_SPEED, AMPLE_SPEED = 20, 160  # Tokens a second.
 GAIN_A_DOUBLING = 0.03
-PROJECTOR_BYTES = 1 << 30  # Allowed for a vision tower in halves, and its scratch.
-# The model types whose vision towers run here.
-SIGHTED = ("gemma3", "gemma4", "idefics3", "llava", "qwen2_5_vl", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "smolvlm")
 
 
 @dataclass(frozen=True)
@@ -132,8 +129,8 @@ def rank(
         if family.n_params / 8 > wishes.room or _has_relative_among(quality, picks):
             continue
         try:
-            description = describe_family(family, PROJECTOR_BYTES * (profile == "vision"))
-            if profile == "vision" and family.model_type not in SIGHTED:
+            description = describe_family(family)
+            if profile == "vision" and not description.extra_bytes:
                 raise UnsupportedModelError("it runs for text, but not with images")
         except UnsupportedModelError as error:
             if family.n_params / 2 < wishes.room and quality.evidence == "direct":

@@ -67,7 +67,6 @@ def test_stopping_early_changes_nothing(vram, ram, n_ctx):
         ({"quant": "q8_0"}, lambda pick: pick.variant.quant == "Q8_0"),
         ({"min_speed": 80}, lambda pick: pick.estimate.decode.value >= 80),
         ({"fit": "expert-cache"}, lambda pick: pick.description.n_experts and pick.estimate.memory.expert_cache),
-        ({"profile": "vision"}, lambda pick: pick.family.sees and pick.description.extra_bytes),
         ({"among": ["Qwen3.5-9B"]}, lambda pick: pick.family.repo == "Qwen/Qwen3.5-9B"),
     ],
 )
@@ -76,6 +75,14 @@ def test_wishes_are_met(wish, holds):
     assert picks
     assert all(map(holds, picks))
     assert not all(map(holds, rank(card("RTX 4070"), top=3).picks))
+
+
+def test_vision_lists_only_what_has_a_projector_here():
+    ranking = rank(card(), profile="vision", among=["gemma-3-12b-it", "Qwen3-14B", "Muse-Glimmer-30B"])
+    (pick,) = ranking.picks
+    assert (pick.family.name, pick.description.extra_bytes) == ("gemma-3-12b-it", GIB)
+    assert "vision" in {figure.measure for figure in pick.quality.figures}
+    assert [each.cause for each in ranking.unsupported] == ["it runs for text, but not with images"]
 
 
 def test_copies_of_a_listed_model_are_not_listed(bundled):

@@ -210,5 +210,6 @@ def test_a_namesake_cannot_take_a_bundled_familys_place(web):
 
 def test_the_size_of_a_download_counts_every_part(web):
     parts = [{"rfilename": f"Q8_0/m-Q8_0-0000{i}-of-00002.gguf", "size": 10 * i} for i in (1, 2)]
+    parts += [{"rfilename": "mmproj-F16.gguf", "size": 2}, {"rfilename": "mmproj-F32.gguf", "size": 4}]
     web.models += [packaged("a/b", siblings=[*parts, {"rfilename": "m-Q4_0.gguf", "size": 5}])]
-    assert (hub.download_size("a/b", "Q8_0"), hub.download_size("acme/Nova-8B", None)) == (30, 16_060_000_000)
+    assert (hub.download_size("a/b", "Q8_0"), hub.download_size("acme/Nova-8B", None)) == (32, 16_060_000_000)

@@ -14,6 +14,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 
 from llama._native.gguf import architecture_for
 from llama.convert import quants
+from llama.convert.projector_files import PREFERRED
 from llama.fit.models import names, web
 from llama.fit.models.records import Family, is_count, is_figure, is_repo
 
@@ -107,7 +108,7 @@ def _new_family(members: list[ModelInfo]) -> Family | None:
         architecture=_text(header.get("architecture")),
         n_ctx_train=header["context_length"] if is_count(header.get("context_length")) else None,
         has_checkpoint=_has_checkpoint(first),
-        sees=any(info.pipeline_tag == VISION or "mmproj" in " ".join(_files(info)).lower() for info in members),
+        sees=any(info.pipeline_tag == VISION or quants.projector_files(_files(info)) for info in members),
         base=next((base for base in bases if base != first.id), None),
         claimed_gpqa=_claimed_gpqa(first),
         sources={"facts": f"{constants.ENDPOINT}/{first.id}"},
@@ -195,9 +196,12 @@ def _config(repo: str) -> Any:
 
 
 def download_size(repo: str, quant: str | None) -> int:
-    """The bytes of a quantization's files, or with None of the checkpoint."""
+    """The bytes of a quantization's files and their projector, or with None of the checkpoint."""
     sizes = {each.rfilename: each.size or 0 for each in HfApi().model_info(repo, files_metadata=True).siblings or []}
     if quant is None:
         shards = [file for file in sizes if file.endswith(".safetensors") and "/" not in file]
         return sum(sizes[file] for file in [file for file in shards if file.startswith("model")] or shards)
-    return sum(sizes[part] for part in quants.parts_of(quants.matching(quants.model_files(sizes), quant)[0]))
+    files = quants.parts_of(quants.matching(quants.model_files(sizes), quant)[0])
+    projectors = quants.projector_files(sizes)
+    files += next(filter(None, (quants.matching(projectors, each) for each in PREFERRED)), projectors)[:1]
+    return sum(sizes[file] for file in files)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llama._native.gguf import Header, architecture_for
+from llama._native.gguf import Header, architecture_for, projector_type_for
 from llama.convert import cache, mixes
 from llama.errors import ModelFormatError, UnsupportedModelError
 from llama.fit.description import LEAST_PARAMS, PACKED_QUANT, Description
@@ -23,6 +23,7 @@ LADDER = (
 )
 _PACKED_LADDER = (("Q8_0", PACKED_QUANT, "Q4_K_M"),)  # Experts in MXFP4 stay so, and every mix is much the same.
 MADE_HERE = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M")  # Smaller ones need an importance matrix to be of use.
+MAX_PROJECTOR_BYTES = 1 << 30  # Its size is not known, so this is an allowance: for half a billion weights in halves.
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,10 @@ class Variant:
         return self.download_bytes if self.is_published else 2 * self.download_bytes + self.file_bytes
 
 
-def describe_family(family: Family, extra_bytes: int = 0) -> Description:
-    """Raises UnsupportedModelError if this version cannot run it."""
+def describe_family(family: Family) -> Description:
+    """Raises UnsupportedModelError if this version cannot run it. Its `extra_bytes` are its projector's."""
+    has_projector = family.sees and projector_type_for(family.model_type or "")
+    extra_bytes = min(family.n_params // 3, MAX_PROJECTOR_BYTES) if has_projector else 0
     if family.config:
         # A checkpoint that cannot be converted for its packing may still have GGUF files.
         config = {name: value for name, value in family.config.items() if name != "quantization_config"}
