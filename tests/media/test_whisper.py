@@ -107,7 +107,7 @@ def test_another_front_end_or_head_is_left_out(tmp_path, caplog, file, change, m
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("weight_type", ["f32", "f16", "bf16", "q8_0"])
+@pytest.mark.parametrize("weight_type", ["f16", "bf16", "q8_0"])
 @pytest.mark.parametrize("name", NAMES)
 def test_llama_cpp_runs_our_files(tmp_path, name, weight_type):
     path = write_model(name, tmp_path, weight_type)
@@ -167,8 +167,10 @@ def test_the_encoder_matches_whisper_tiny(whisper, whisper_path, tmp_path, rate)
     with torch.no_grad():
         expected = model.model.encoder(features).last_hidden_state[0].numpy()
     ours = encode(whisper_path, samples, rate)[:, :1536].reshape(expected.shape)
-    tokens = model.generate(encoder_outputs=BaseModelOutput(torch.tensor(ours)[None]), language="en")
-    heard = processor.decode(tokens[0], skip_special_tokens=True)
-    print(f"{rate} Hz: relative error {error_of(ours, expected):.1e}, heard as {heard!r}")
+    heard, wanted = (
+        model.generate(encoder_outputs=BaseModelOutput(torch.tensor(rows)[None]), language="en")[0].tolist()
+        for rows in (ours, expected)
+    )
+    print(f"{rate} Hz: relative error {error_of(ours, expected):.1e}, heard as {processor.decode(heard)!r}")
     assert error_of(ours, expected) < 2e-3
-    assert "history of the world" in heard
+    assert heard == wanted

@@ -4,15 +4,20 @@ from importlib import resources
 
 import numpy as np
 import pytest
+import soundfile
+from safetensors.numpy import load_file, save_file
 
 import llama
 from llama.chat.template import ChatTemplate
+from llama.convert import convert
 from llama.convert.vocabulary import read_vocabulary
 from llama.convert.vocabulary_rules import TEKKEN
+from media.case import write_checkpoint
+from media.cases.audio import sound
 from text import vocabularies as v
 
 SPECIAL = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS]
-[TOOL_CALLS] <pad> [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT] [AUDIO] [BEGIN_AUDIO] [TRANSCRIBE]""".split()  # noqa: SIM905
+[TOOL_CALLS] <pad> [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT] [AUDIO] [BEGIN_AUDIO] [PREFIX] [SUFFIX]""".split()  # noqa: SIM905
 LEARNED = [*(bytes([byte]) for byte in range(256)), b"bc", b"ab", b"abc", b" \xc3", b"xyz", b"zz"]
 CONFIG = {"pattern": TEKKEN, "default_vocab_size": 281, "default_num_special_tokens": 20, "version": "v7"}
 SPEC = {
@@ -72,7 +77,7 @@ def test_another_version_gets_no_template(tmp_path):
     [
         ({"config": CONFIG | {"pattern": r"\w+"}}, "unsupported pattern"),
         ({"config": CONFIG | {"default_vocab_size": 999}}, "979 learned tokens, and lists 262"),
-        ({"config": CONFIG | {"default_num_special_tokens": 10**12}}, "special tokens, and lists 17"),
+        ({"config": CONFIG | {"default_num_special_tokens": 10**12}}, "special tokens, and lists 18"),
         ({"special_tokens": None}, "without special_tokens"),
         ({"vocab": SPEC["vocab"][::-1]}, "a token of rank 0"),
         ({"vocab": [{"rank": 0, "token_bytes": "é"}, *SPEC["vocab"][1:]]}, "a token of rank 0"),
@@ -102,3 +107,26 @@ def test_texts_and_chats_have_the_tokens_that_mistral_common_gives(tmp_path):
     for messages, tools in (TALK[1:2], None), (TALK[:4], None), (TALK, TOOLS):
         expected = peer.encode_chat_completion(ChatCompletionRequest(messages=messages, tools=tools)).tokens
         assert model.tokenize(prompt_of(model, messages, tools), add_special=False, parse_special=True) == expected
+
+
+def test_a_voxtral_checkpoint_chats_about_a_sound_as_it_is_published(tmp_path):
+    folder = write_checkpoint("voxtral", tmp_path / "checkpoint")
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    config = json.loads((folder / "config.json").read_text())
+    tensors = load_file(folder / "model.safetensors")
+    n_vocab, size = config["text_config"]["vocab_size"], CONFIG["default_vocab_size"]
+    grown = {name: np.resize(t, (size, t.shape[1])) for name, t in tensors.items() if len(t) == n_vocab}
+    save_file(tensors | grown, folder / "model.safetensors")
+    config["text_config"] |= {"vocab_size": size, "bos_token_id": 1, "eos_token_id": 2}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tekken.json").write_text(json.dumps(SPEC))
+
+    soundfile.write(tmp_path / "sound.wav", sound(8000), 8000)
+    parts = [{"type": "audio", "audio": tmp_path / "sound.wav"}, {"type": "text", "text": "abc"}]
+    with (
+        llama.Model(convert(folder, tmp_path / "model.gguf", progress=False)) as model,
+        llama.Context(model, 512) as ctx,
+    ):
+        reply = ctx.chat([{"role": "user", "content": parts}], max_tokens=1)
+    assert reply.usage.prompt_tokens == len(["<s>", "[INST]", "[BEGIN_AUDIO]", "abc", "[/INST]"]) + 375

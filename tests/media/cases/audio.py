@@ -84,8 +84,8 @@ VOXTRAL_CONFIG = {
     "audio_token_id": VOXTRAL.id_of("[AUDIO]"),
     "audio_config": {
         "model_type": "voxtral_encoder",
-        "hidden_size": 32,
-        "intermediate_size": 128,
+        "hidden_size": 40,  # With a power of two, llama.cpp miscounts its vectors.
+        "intermediate_size": 160,
         "num_hidden_layers": 2,
         "num_attention_heads": 2,
         "num_mel_bins": 80,
