@@ -1,5 +1,7 @@
 encoders = [
   'gemma3',
+  'gemma4',
+  'gemma4_unified',
   'idefics3',
   'llava',
   'qwen',
@@ -12,3 +14,4 @@ foreach name : encoders
   list += 'LLAMA_ENCODER(@0@) '.format(name)
 endforeach
 configure_file(output: 'list.h', configuration: {'LLAMA_ENCODERS': list})
+core_sources += files('gemma4_grid.cpp')
