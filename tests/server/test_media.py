@@ -1,19 +1,24 @@
-"""Images in each API, through the official clients, with a tiny random model that sees."""
+"""Images and audio in each API, through the official clients, with tiny random models."""
 
+import io
 import json
 import sys
 
 import anthropic
+import numpy as np
 import openai
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ImageFile
 
+import llama
 from llama.mcp.config import LocalServer, McpSettings
 from llama.server import media
 from llama.server.responses.items import ITEMS
 from llama.server.responses.store import Store
+from media.case import write_model
 from support import mcp_painter
 from support.chat_models import TEMPLATES
 from support.pictures import data_url, in_base64, picture
@@ -150,6 +155,26 @@ def test_a_stored_conversation_keeps_its_image(seeing, prompts):
     second = ask(seeing, RESPONSES, "And?", previous_response_id=first.id)
     assert media_ids(prompts[1]) == media_ids(prompts[0]) != []
     assert second.usage.input_tokens_details.cached_tokens > prompts[0].index(media_ids(prompts[0])[-1])
+
+
+def test_audio_in_both_of_openais_apis(tmp_path, monkeypatch):
+    def part(data, form):
+        return {"type": "input_audio", "input_audio": {"data": in_base64(data), "format": form}}
+
+    def recording(form):
+        soundfile.write(file := io.BytesIO(), np.sin(np.arange(8000) / 9) / 2, 22_050, format=form)
+        return part(file.getvalue(), form)
+
+    with running(llama.Model(write_model("qwen2-audio", tmp_path))) as server:
+        prompts = watch_tokens(server, monkeypatch)
+        assert server.http.get("/props").json()["modalities"] == {"vision": False, "audio": True}
+        for form in "wav", "mp3":
+            ask(server, CHAT, asking(recording(form)))
+            usage = ask(server, RESPONSES, asking(recording(form))).usage
+            assert media_ids(prompts[-1]) == media_ids(prompts[-2]) != []
+            assert usage.input_tokens_details.cached_tokens == len(prompts[-1]) - 1
+        assert "not audio" in refusal(server, CHAT, asking(part(b"no sound", "wav")))
+        assert "only text and audio" in refusal(server, CHAT, asking(image_part(CHAT, RED)))
 
 
 def test_the_store_counts_images():

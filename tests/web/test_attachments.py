@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+import llama
 from llama.mcp.config import LocalServer, McpSettings
+from media.case import write_model
 from support import mcp_painter
 from support.chat_models import TEMPLATES
 from support.pictures import data_url, picture
@@ -28,6 +30,12 @@ def seeing(vision_model):
     painter = LocalServer("painter", sys.executable, ["-P", mcp_painter.__file__])
     chat = {"chat_template": TEMPLATES["hermes"]}
     with running(vision_model, max_tokens=500, chat=chat, mcp=McpSettings((painter,))) as server:
+        yield server
+
+
+@pytest.fixture
+def hearing(tmp_path):
+    with running(llama.Model(write_model("qwen2-audio", tmp_path)), max_tokens=500) as server:
         yield server
 
 
@@ -168,18 +176,16 @@ def test_the_image_of_a_tool_is_shown_and_sent(tab):
     assert tab.export_all()["version"] == 2
 
 
-def test_audio_is_sent_as_mono_at_16_khz(tab):
-    tab.page.route("**/props", lambda route: route.fulfill(json={"modalities": {"vision": True, "audio": True}}))
-    tab.page.route("**/chat/completions", lambda route: route.abort())
-    tab.page.reload()
-    expect(tab.button("Attach images or audio")).to_be_visible()
+def test_audio_is_sent_as_mono_at_16_khz(visit, hearing):
+    tab = visit(hearing)
+    expect(tab.button("Attach audio")).to_be_visible()
     tone = 16_000 * np.sin(2 * np.pi * 440 * np.arange(44_100) / 44_100)
     with wave.open(file := io.BytesIO(), "wb") as stereo:
         stereo.setparams((2, 2, 44_100, 0, "NONE", ""))
         stereo.writeframes(np.stack([tone, 0 * tone], 1).astype("<i2").tobytes())
     tab.pick(("tone.wav", "audio/wav", file.getvalue()))
-    tab.send("What is this?")
-    expect(tab.problem).to_be_visible()
+    tab.exchange("What is this?", "A tone.")
+    expect(tab.replies).to_have_text(["A tone."])
     expect(tab.page.locator(".question audio")).to_have_js_property("duration", 1)
 
     with wave.open(io.BytesIO(base64.b64decode(tab.last_sent[0][0]["input_audio"]["data"]))) as sent:
