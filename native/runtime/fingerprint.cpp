@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t n_samples = 8, sample_size = 4096;
 
-class Digest {
+class Checksum {
 public:
     uint32_t value = 0;
 
@@ -32,7 +32,7 @@ public:
     }
 };
 
-void add_tensor(Digest& digest, const gguf::TensorInfo& tensor) {
+void add_tensor(Checksum& digest, const gguf::TensorInfo& tensor) {
     digest.add(tensor.name);
     digest.add(static_cast<uint64_t>(tensor.type));
     for (const int64_t extent : tensor.shape) digest.add(extent);
@@ -41,7 +41,7 @@ void add_tensor(Digest& digest, const gguf::TensorInfo& tensor) {
 }
 
 uint32_t digest_of(std::span<const ScaledAdapter> adapters) {
-    Digest digest;
+    Checksum digest;
     for (const auto& [adapter, scale] : adapters) {
         for (const auto& [name, factors] : adapter->factors()) {
             digest.add(name);
@@ -55,7 +55,7 @@ uint32_t digest_of(std::span<const ScaledAdapter> adapters) {
 
 // A recurrent state is saved as it lies, so a release that arranges its parts otherwise must not take it for its own.
 uint32_t digest_of_layout(const Graph& graph) {
-    Digest digest;
+    Checksum digest;
     for (const KvShape& cache : graph.memory.caches) {
         for (const int number : {cache.n_heads, cache.key_size, cache.value_size, cache.window, int{cache.encoded}}) {
             digest.add(number);
@@ -91,7 +91,7 @@ uint32_t digest_of(const gguf::File& model) {
     std::map<std::string_view, const gguf::TensorInfo*> tensors;
     for (const gguf::TensorInfo& tensor : model.tensors()) tensors[tensor.name] = &tensor;
 
-    Digest digest;
+    Checksum digest;
     for (const auto& [key, entry] : entries) {
         digest.add(entry->key);
         digest.add_bytes(entry->numbers);
