@@ -46,6 +46,7 @@ def photo(shape):
         pytest.skip("needs the photos of scikit-image")
     name, box = PHOTOS[shape]
     image = Image.open(Path(package.origin).with_name("data") / name).convert("RGB").crop(box)
+    image.info.clear()  # We would apply its colour profile, and transformers would not.
     return cached(f"{shape}.png", image.save)
 
 
