@@ -220,6 +220,11 @@ void MatMulRunner::run_strip(const Job& job, int index, const op::MatMul& op, co
             const int column = slots[t].choice * matrix.weight.rows + first_row;
             tile.outs[t] = job.out[slots[t].token] + column;
             tile.residuals[t] = op.residual ? residual[slots[t].token] + column : nullptr;
+            // A large batch's rows have left the cache, and can come back while the tile is multiplied.
+            for (int row = 0; n_tiles > 1 && row < tile.n_rows; row += 16) {
+                __builtin_prefetch(tile.outs[t] + row, 1);
+                if (op.residual) __builtin_prefetch(tile.residuals[t] + row);
+            }
         }
         tile.sums = linear.multiply(slots);
         tile.gates = gate.multiply(slots);
