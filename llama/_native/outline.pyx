@@ -69,7 +69,7 @@ cdef class Outline:
     def set_type(self, str type_name not None):
         return checked_count(capi.llama_outline_set_type(self.handle, type_id(type_name)))
 
-    def plan(self, gpus, n_ctx, n_ubatch, int type_k, int type_v):
+    def plan(self, gpus, n_ctx, n_ubatch, int type_k, int type_v, n_checkpoints):
         """A GPU is its total bytes, its free bytes, and whether it is integrated. The host's part comes first."""
         cdef capi.llama_context_params context = capi.llama_context_default_params()
         cdef capi.llama_device devices[MAX_GPUS]
@@ -82,6 +82,7 @@ cdef class Outline:
         context.n_ubatch = n_ubatch
         context.type_k = <capi.llama_type>type_k
         context.type_v = <capi.llama_type>type_v
+        context.n_checkpoints = n_checkpoints
         memset(devices, 0, sizeof(devices))
         for i in range(n_gpus):
             devices[i].total_bytes, devices[i].free_bytes, is_integrated = gpus[i]

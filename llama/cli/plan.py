@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from llama._settings import DEFAULT_CHECKPOINTS
 from llama.cli import options
 from llama.cli.groups import with_flags
 from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
@@ -42,6 +43,7 @@ def plan(
     ] = None,
     type_k: options.KeyType = "f16",
     type_v: options.ValueType = "f16",
+    n_checkpoints: options.Checkpoints = DEFAULT_CHECKPOINTS,
     recalibrate: Annotated[bool, Option("--recalibrate", help="Measure this machine's speed again.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -58,7 +60,10 @@ def plan(
         note(f"llama: the model was trained on {description.n_ctx_train} tokens, and may falter beyond them")
 
     def estimates_on(machine: Machine) -> list[Estimate]:
-        return [estimate(description, mix, machine, n_ctx, type_k=type_k, type_v=type_v) for mix in mixes]
+        return [
+            estimate(description, mix, machine, n_ctx, type_k=type_k, type_v=type_v, n_checkpoints=n_checkpoints)
+            for mix in mixes
+        ]
 
     if recalibrate:
         calibration.recalibrate(machine)

@@ -23,11 +23,13 @@ from llama.convert.config import settings_of
 from llama.fit.machine import Gpu, Machine
 from llama.fit.rates import Cost, Rates, amounts, assumed_host_cost, key_of, rates_of_card
 from llama.fit.stand_ins import dense_config
+from llama.fit.system import seconds_waited_for_a_core
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-MAX_AGE_SECONDS = 30 * 24 * 3600
+LIFE_SECONDS, BUSY_LIFE_SECONDS = 30 * 24 * 3600, 600
+BUSY_SHARE = 0.15  # of the time, spent waiting for a core
 COLD_BYTES = 192 << 20  # more than the caches hold
 CPU_TOKENS, GPU_TOKENS = 192, 512  # in a prompt
 DEPTH = 4096
@@ -43,20 +45,28 @@ class Calibration:
         digest = hashlib.sha256(f"{device} {identity} {version()}".encode(errors="replace")).hexdigest()
         self._path = cache_root() / "calibration" / f"{digest[:16]}.json"
         self._lock = threading.RLock()
-        self._began, self.known = _read(self._path)
+        self._expiry, self.known = _read(self._path)
 
     def cost_of(self, key: str) -> Cost:
         with self._lock:
             if key not in self.known:
+                start, waited = time.perf_counter(), seconds_waited_for_a_core()
                 self.known[key] = self._measure(key)
+                if seconds_waited_for_a_core() - waited > BUSY_SHARE * (time.perf_counter() - start):
+                    self._distrust()
                 self._save()
             return self.known[key]
 
     def forget(self) -> None:
         with self._lock:
-            self._began, self.known = time.time(), {}
+            self._expiry, self.known = time.time() + LIFE_SECONDS, {}
             with suppress(OSError):
                 self._path.unlink()
+
+    def _distrust(self) -> None:
+        if self._expiry > (soon := time.time() + BUSY_LIFE_SECONDS):
+            logger.warning("other programs are keeping this machine busy, so the speeds may be too low")
+            self._expiry = soon
 
     def _measure(self, key: str) -> Cost:
         """Times one token and many, and solves for the two costs."""
@@ -71,7 +81,7 @@ class Calibration:
         """The amounts of the work that has this key, and its share of the time."""
         outline = Outline(settings_of(config), is_config=True)
         outline.set_type(PLAIN_TYPE if key in ("rest", "attention", "scans") else key)
-        outline.plan([], n_tokens + depth, n_tokens, KV_TYPES["f16"], KV_TYPES["f16"])
+        outline.plan([], n_tokens + depth, n_tokens, KV_TYPES["f16"], KV_TYPES["f16"], 0)
         works = outline.count_work(n_tokens, depth)
         # The trials of "rest" have matrices too small to count.
         others = [] if key == "rest" else [work for work in works if key_of(work) != key and _matters(work.kind, key)]
@@ -84,7 +94,7 @@ class Calibration:
         staged = self._path.with_name(f"{uuid.uuid4().hex}.partial")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_text(json.dumps({"version": FORMAT_VERSION, "time": self._began, "costs": self.known}))
+            staged.write_text(json.dumps({"version": FORMAT_VERSION, "expiry": self._expiry, "costs": self.known}))
             staged.replace(self._path)
         except OSError as error:
             logger.info("the calibration cannot be kept: %s", error)
@@ -123,9 +133,9 @@ def _read(path: Path) -> tuple[float, dict[str, Cost]]:
         saved = json.loads(path.read_bytes())
         costs = {key: (float(first), float(second)) for key, (first, second) in saved["costs"].items()}
         is_sound = all(0 < cost < math.inf for pair in costs.values() for cost in pair)
-        if saved["version"] == FORMAT_VERSION and 0 <= time.time() - saved["time"] < MAX_AGE_SECONDS and is_sound:
-            return saved["time"], costs
-    return time.time(), {}
+        if saved["version"] == FORMAT_VERSION and 0 < saved["expiry"] - time.time() <= LIFE_SECONDS and is_sound:
+            return saved["expiry"], costs
+    return time.time() + LIFE_SECONDS, {}
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from llama._arguments import integer
 from llama._native.outline import Outline, Part, Work
-from llama._settings import KV_TYPES, KvType, choice
+from llama._settings import DEFAULT_CHECKPOINTS, KV_TYPES, MAX_CHECKPOINTS, KvType, choice
 from llama.fit.calibration import rates_of
 from llama.fit.description import Description
 from llama.fit.machine import Machine
@@ -18,8 +18,8 @@ Fit = Literal["gpu", "expert-cache", "partial", "cpu", "none"]
 USUAL_N_CTX = 8192
 MAX_N_CTX = 2**30
 # What a `llama` command takes besides: Python, its modules and the library, and then the tokenizer's tables.
-PROCESS_BYTES = 46 << 20
-VOCABULARY_BYTES_PER_TOKEN = 250
+PROCESS_BYTES = 47 << 20
+VOCABULARY_BYTES_PER_TOKEN = 290
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +74,7 @@ def estimate(
     *,
     type_k: KvType = "f16",
     type_v: KvType = "f16",
+    n_checkpoints: int = DEFAULT_CHECKPOINTS,
     with_speed: bool = True,
 ) -> Estimate:
     """Plans a model as loading it would. `quant` is a mix, or None for the model as it is stored.
@@ -82,7 +83,8 @@ def estimate(
     few seconds to calibrate.
     """
     n_ctx = min(USUAL_N_CTX, description.n_ctx_train) if n_ctx is None else integer("n_ctx", n_ctx, 1, MAX_N_CTX)
-    context = n_ctx, MICRO_BATCH, choice("type_k", type_k, KV_TYPES), choice("type_v", type_v, KV_TYPES)
+    types = choice("type_k", type_k, KV_TYPES), choice("type_v", type_v, KV_TYPES)
+    context = n_ctx, MICRO_BATCH, *types, integer("n_checkpoints", n_checkpoints, 0, MAX_CHECKPOINTS)
     with description.outline(quant) as (outline, file_bytes):
         parts = _plan(outline, file_bytes, description, machine, context)
         memory = _memory(parts, description)
@@ -109,7 +111,11 @@ def estimate(
 
 
 def _plan(
-    outline: Outline, file_bytes: int, description: Description, machine: Machine, context: tuple[int, int, int, int]
+    outline: Outline,
+    file_bytes: int,
+    description: Description,
+    machine: Machine,
+    context: tuple[int, int, int, int, int],
 ) -> list[Part]:
     """Searching for a split is slow, so it is left out for a model that no split could hold."""
     capacity = machine.usable_ram_bytes + sum(gpu.free_bytes for gpu in machine.gpus)

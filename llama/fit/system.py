@@ -1,4 +1,4 @@
-"""What the operating system says of the CPU and the disk."""
+"""What the operating system says of the CPU, its load and the disk."""
 
 import ctypes
 import logging
@@ -56,6 +56,14 @@ def sets_in_sysctl(text: str) -> list[str]:
     keys = re.findall(r"^hw\.optional\.(?:arm\.)?(\w+): 1$", text, re.MULTILINE)
     present = {_APPLE_NAMES.get(key, key.removeprefix("FEAT_").lower()) for key in keys}
     return [name for name in _INSTRUCTION_SETS if name in present]
+
+
+def seconds_waited_for_a_core() -> float:
+    """By this thread so far. Only Linux tells."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except (OSError, ValueError, IndexError):
+        return 0
 
 
 def free_disk() -> int | None:

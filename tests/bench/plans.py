@@ -46,6 +46,7 @@ def bench(path, *flags):
 
 def compare(path, n_ctx, options):
     flags = ["-c", n_ctx, "-q", "stored", "--cpu-only", "--card", "none", "--json"]
+    flags += ["--ctx-checkpoints", 0]  # One prompt fills none of the room that a long chat's would.
     report = json.loads(output_of([*LLAMA, "plan", path, *flags, *["--recalibrate"] * options.recalibrate])[0])
     model, (plan,) = report["model"], report["quants"]
     planned = {

@@ -97,7 +97,7 @@ def test_the_work_counted_is_the_work_that_a_profile_records(name, converted):
         with profiling(context) as ops:
             context.decode([1] * 90)
     with describe(converted(name)).outline(None) as (outline, _):
-        outline.plan([], 256, 512, 1, 1)
+        outline.plan([], 256, 512, 1, 1, 0)
         works = outline.count_work(90, 100)
     assert sum(work.multiply_adds for work in works) == pytest.approx(sum(op.multiply_adds for op in ops))
 
@@ -132,11 +132,27 @@ def test_a_machine_is_calibrated_once(timings, cache, converted):
         return set(calibration.Calibration("cpu", f"{machine.cpu} {machine.tier} {machine.n_cores}").known)
 
     assert known_after(json.dumps(saved)) == set(timings)
-    for change in {"version": 0}, {"time": time.time() - 1e8}, {"costs": {"F16": [0, 1]}}, {"costs": 3}:
+    for change in {"version": 0}, {"expiry": time.time() - 1}, {"costs": {"F16": [0, 1]}}, {"costs": 3}:
         assert not known_after(json.dumps(saved | change))
     assert not known_after("{")
     calibration.recalibrate(machine)
     assert not path.exists()
+
+
+@pytest.mark.usefixtures("timings")
+def test_a_busy_machine_is_soon_calibrated_again(cache, monkeypatch, caplog):
+    monkeypatch.setattr(calibration, "seconds_waited_for_a_core", time.perf_counter)
+    calibration.calibration_of(Machine.detect()).cost_of("Q8_0")
+    assert caplog.text.count("busy") == 1
+    (path,) = cache.glob("calibration/*.json")
+    assert json.loads(path.read_text())["expiry"] < time.time() + 3600
+
+
+def test_checkpoints_take_room_only_where_there_are_states_or_windows():
+    def context(name, count):
+        return estimate(MODELS[name], None, simulated(), n_checkpoints=count).memory.context
+
+    assert [context(name, 8) > context(name, 0) for name in ("Qwen3.5-9B", "gemma-3-4b", "Qwen3-4B")] == [1, 1, 0]
 
 
 def test_mistakes(tiny_path):
