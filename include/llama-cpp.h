@@ -45,4 +45,9 @@ struct llama_layout_deleter {
 };
 using llama_layout_ptr = std::unique_ptr<llama_layout, llama_layout_deleter>;
 
+struct llama_outline_deleter {
+    void operator()(llama_outline *handle) const noexcept { llama_outline_free(handle); }
+};
+using llama_outline_ptr = std::unique_ptr<llama_outline, llama_outline_deleter>;
+
 #endif // LLAMA_CPP_H

@@ -49,17 +49,17 @@ def plan(
 ) -> None:
     """Say what a model needs and how fast it would run, for each mix and card, without downloading it."""
     from llama.cli import plan_tables
-    from llama.fit import Estimate, Machine, calibration, estimate
+    from llama.fit import Estimate, calibration, estimate
 
     names = [name for name in cards or USUAL_CARDS if name.lower() != "none"]
-    others = {name: Machine.simulate(name) for name in names}
+    others = {name: machine.with_gpus(name) for name in names}
     description, named = _described(model)
     asked = [quant.strip() for each in quants or [] for quant in each.split(",")]
     mixes = list(dict.fromkeys(map(description.quant_for, asked or named))) or _usual_mixes(description)
     if n_ctx and n_ctx > description.n_ctx_train and not description.estimated:
         note(f"llama: the model was trained on {description.n_ctx_train} tokens, and may falter beyond them")
 
-    def estimates_on(machine: Machine) -> list[Estimate]:
+    def estimates_on(machine: "Machine") -> list[Estimate]:
         return [
             estimate(description, mix, machine, n_ctx, type_k=type_k, type_v=type_v, n_checkpoints=n_checkpoints)
             for mix in mixes

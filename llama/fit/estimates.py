@@ -58,7 +58,7 @@ class Estimate:
     prefill: Speed | None
     """Of a prompt that fills the context. The speeds are None if the model does not fit, or they were not asked for."""
     decode: Speed | None
-    """With the context full."""
+    """With the context full. None for an encoder."""
     first_decode: Speed | None
     """With it empty."""
 
@@ -94,12 +94,12 @@ def estimate(
     speeds: list[Speed | None] = [None] * len(batches)
     if works and with_speed:
         timer = Timer(machine, rates_of(machine), parts, description.n_experts, description.estimated)
-        speeds = [timer.speed(work, n_tokens) for work, (n_tokens, _) in zip(works, batches, strict=True)]
+        speeds = [timer.speed(work, count) if work else None for work, (count, _) in zip(works, batches, strict=True)]
     return Estimate(
         quant=description.quant_for(quant),
         n_ctx=n_ctx,
         file_bytes=file_bytes,
-        fit=_fit(parts, works[-1]) if works else "none",
+        fit=_fit(parts, works[0]) if works else "none",
         n_gpu_layers=sum(part.n_layers for part in parts[1:]),
         memory=memory,
         estimated=description.estimated,

@@ -123,6 +123,10 @@ class Machine:
             return replace(machine, ram_bandwidth=bandwidth, simulated=True)
         return machine._with_cards([replace(card, bandwidth=bandwidth or card.bandwidth) for card in cards], vram, ram)
 
+    def with_gpus(self, gpu: str) -> Self:
+        """The same host with other GPUs, which are named as for `simulate`."""
+        return self._with_cards(_cards_named(gpu), None, None)
+
     def _with_cards(self, cards: list[Card], vram: int | None, ram: int | None) -> Self:
         if not any(card.shares_memory for card in cards):
             gpus = tuple(Gpu.of_card(card, vram or card.memory_bytes or 0) for card in cards)
@@ -169,4 +173,4 @@ def _card_like(gpu: Gpu, vram: int | None) -> Card:
 
 def _generic_card(memory_bytes: int) -> Card:
     typical = typical_card(memory_bytes)
-    return replace(typical, name=f"A card like {typical.name}")
+    return replace(typical, name=f"a card like {typical.name}")

@@ -32,6 +32,15 @@ def test_memory_is_measured_both_ways(model_path):
         assert row["file_size"] < row["peak_rss"] < row["bound"]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak as Linux reports it")
+def test_a_plan_is_set_beside_what_is_measured(model_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMA_ENGINE_CACHE", str(tmp_path))
+    (row,) = json.loads(run("plans.py", model_path, "-c", "64", "--json").stdout)
+    assert row["planned"]["memory"] == pytest.approx(row["measured"]["memory"], rel=0.25)
+    assert row["planned"].keys() == row["measured"].keys()
+
+
 FAKE_PEER = """#!/bin/sh
 echo "$*" >> "$0.calls"
 case "$*" in

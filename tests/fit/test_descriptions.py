@@ -38,7 +38,7 @@ def test_each_family_is_described_alike_by_its_config_and_its_file(name, convert
     assert from_config.n_params == pytest.approx(from_file.n_params, rel=0.02)
     memories = [estimate(each, "F32", simulated(), 300).memory for each in (from_file, from_config)]
     assert memories[0].context == memories[1].context
-    assert estimate(from_file, None, simulated("RTX 4090"), 300).decode.value > 0
+    assert estimate(from_file, None, simulated("RTX 4090"), 300).prefill.value > 0
 
 
 @pytest.mark.parametrize("mix", ["Q8_0", "Q5_K_M", "Q4_K_M", "Q3_K_M", "IQ4_XS"])

@@ -67,6 +67,11 @@ def test_a_plan_keeps_within_its_machine_and_loses_no_weights(name, quant, vram,
     assert result.decode.value <= result.first_decode.value
 
 
+def test_an_encoder_does_not_decode(converted):
+    result = estimate(describe(converted("bert-xlm-roberta-reranker")), None, simulated())
+    assert (result.decode, result.prefill.value > 0) == (None, True)
+
+
 def test_a_projector_takes_room():
     plain, seeing = (Description.from_config(CONFIGS["Qwen2.5-7B"], extra_bytes=size) for size in (0, 3 * GIB))
     assert [estimate(each, "Q4_K_M", simulated("RTX 4060")).fit for each in (plain, seeing)] == ["gpu", "partial"]

@@ -20,6 +20,7 @@ def test_a_config_is_planned_for_each_mix_and_card(tmp_path):
         ("Q8_0", 16384, "expert-cache"),
         ("F16", 16384, "none"),
     ]
+    assert report["cards"][0]["machine"]["usable_ram_bytes"] == 32 * 2**30
     assert report["cards"][0]["quants"][1]["fit"] == "gpu"
     text = output("plan", path, *flags)
     assert all(words in text for words in ("30.5B parameters", "16,384 tokens", "from specifications", "2x 4090"))

@@ -13,7 +13,7 @@ public:
           n_batches_(std::ceil(n_rows_ / context.n_ubatch)) {}
 
     std::vector<Workload> count() && {
-        for (size_t i = 0; i < graph_.ops.size(); ++i) {
+        for (size_t i = n_rows_ == 1 ? graph_.n_encoder_ops : 0; i < graph_.ops.size(); ++i) {
             const Op& op = graph_.ops[i];
             if (std::holds_alternative<op::KeepOutputs>(op)) n_rows_ = n_batches_ = 1;
             if (plan_.sites[i] == everywhere) continue;

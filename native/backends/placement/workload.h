@@ -23,7 +23,7 @@ struct Workload {
 };
 
 // For `n_tokens` of one sequence that follow `depth` others, with only the last one's output. Tokens are taken to
-// choose their experts evenly.
+// choose their experts evenly. A lone token passes an encoder by.
 std::vector<Workload> count_work(const Graph& graph, const Plan& plan, const Demand& context, int n_tokens, int depth);
 
 } // namespace llama::placement
