@@ -15,7 +15,7 @@ LETTERS = "root ::= [a-z]{24}"
 
 @pytest.mark.parametrize("name", ["qwen2vl", "qwen25vl", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"])
 def test_the_greedy_replies_agree(name, tmp_path):
-    """The images have whole vectors, so that neither engine resizes them."""
+    """The images have whole vectors, so that neither engine resizes them. We put a newline after one."""
     path, side = write_model(name, tmp_path), 28 if name.startswith("qwen2") else 32
     replies = set()
     for seed, (columns, rows) in enumerate([(7, 5), (3, 6)]):
@@ -23,7 +23,7 @@ def test_the_greedy_replies_agree(name, tmp_path):
         with llama.Model(path) as model, llama.Context(model, 512, 1) as context:
             ours = context.chat(ask(image, "Well?"), llama.Sampler(model, temperature=0, grammar=LETTERS)).text
         files = ["-m", path, "--mmproj", path.with_name(f"mmproj-{path.name}"), "--image", image]
-        options = ["-p", "Well?", "--temp", 0, "--grammar", LETTERS, "-c", 512, "-t", 1, "--no-warmup", "-fa", "off"]
+        options = ["-p", "\nWell?", "--temp", 0, "--grammar", LETTERS, "-c", 512, "-t", 1, "--no-warmup", "-fa", "off"]
         assert ours in run_llama_cpp_tool("llama-mtmd-cli", *files, *options).split()
         replies.add(ours)
     assert len(replies) == 2

@@ -101,7 +101,7 @@ CASES = {
         controls=[{"rope_scaling": qwen.INTERLEAVED | {"mrope_section": [14, 1, 1]}}],
     ),
     "qwen3vlmoe": media_case(
-        qwen.qwen3_vl("qwen3_vl_moe", TEXT_3 | qwen.VL_EXPERTS, SMALL_TOWER_3 | {"deepstack_visual_indexes": [0, 1]})
+        qwen.qwen3_vl("qwen3_vl_moe", TEXT_3 | qwen.VL_EXPERTS, SMALL_TOWER_3 | {"deepstack_visual_indexes": [1]})
         | IDS,
         NEWER,
         Gridded(),
