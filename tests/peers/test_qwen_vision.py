@@ -11,6 +11,7 @@ from peers.tools import run_llama_cpp_tool
 pytestmark = pytest.mark.peers
 
 LETTERS = "root ::= [a-z]{24}"
+PADDED = LETTERS + ' " " [0-9]{300}'  # The tool may exit before it has printed its last tokens.
 
 
 @pytest.mark.parametrize("name", ["qwen2vl", "qwen25vl", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"])
@@ -23,7 +24,7 @@ def test_the_greedy_replies_agree(name, tmp_path):
         with llama.Model(path) as model, llama.Context(model, 512, 1) as context:
             ours = context.chat(ask(image, "Well?"), llama.Sampler(model, temperature=0, grammar=LETTERS)).text
         files = ["-m", path, "--mmproj", path.with_name(f"mmproj-{path.name}"), "--image", image]
-        options = ["-p", "\nWell?", "--temp", 0, "--grammar", LETTERS, "-c", 512, "-t", 1, "--no-warmup", "-fa", "off"]
+        options = ["-p", "\nWell?", "--temp", 0, "--grammar", PADDED, "-c", 512, "-t", 1, "--no-warmup", "-fa", "off"]
         assert ours in run_llama_cpp_tool("llama-mtmd-cli", *files, *options).split()
         replies.add(ours)
     assert len(replies) == 2
