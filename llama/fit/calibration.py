@@ -31,14 +31,14 @@ FORMAT_VERSION = 1
 LIFE_SECONDS, BUSY_LIFE_SECONDS = 30 * 24 * 3600, 600
 BUSY_SHARE = 0.15  # of the time, spent waiting for a core
 COLD_BYTES = 192 << 20  # more than the caches hold
-CPU_TOKENS, GPU_TOKENS = 192, 512  # in a prompt
+PROMPT_TOKENS = 512
 DEPTH = 4096
 SPREAD = 0.8, 1.2
 PLAIN_TYPE = "Q8_0"  # of the matrices that only surround what is timed
 
 
 class Calibration:
-    """One device's costs. Each is measured when it is first needed, in a few tenths of a second."""
+    """One device's costs. Each is measured when it is first needed, in under a second."""
 
     def __init__(self, device: str, identity: str) -> None:
         self._device = device
@@ -71,7 +71,7 @@ class Calibration:
     def _measure(self, key: str) -> Cost:
         """Times one token and many, and solves for the two costs."""
         logger.info("calibrating %s on %s", key, self._device)
-        trials = [self._run(key, *trial) for trial in _trials(key, CPU_TOKENS if self._device == "cpu" else GPU_TOKENS)]
+        trials = [self._run(key, *trial) for trial in _trials(key, PROMPT_TOKENS)]
         done, seconds = np.array([done for done, _ in trials]), np.array([seconds for _, seconds in trials])
         # Noise may leave nothing for one of them, so each keeps a little of the trial that it rules.
         costs = np.maximum(np.linalg.solve(done, seconds), 0.05 * seconds / done.diagonal())
@@ -86,7 +86,9 @@ class Calibration:
         # The trials of "rest" have matrices too small to count.
         others = [] if key == "rest" else [work for work in works if key_of(work) != key and _matters(work.kind, key)]
         known = sum(Rates(self.cost_of, "calibrated", SPREAD).seconds(work) for work in others)
-        seconds = statistics.median(outline.time(self._device, n_tokens, depth, 7 if n_tokens == 1 else 3))
+        # Each trial lasts about a quarter of a second, as a shorter one is at the mercy of one interruption.
+        n_repeats = 41 if key == "rest" or n_tokens == 1 else 9
+        seconds = statistics.median(outline.time(self._device, n_tokens, depth, n_repeats))
         own = next(work for work in works if key_of(work) == key)
         return amounts(own), max(seconds - known, seconds / 4)
 

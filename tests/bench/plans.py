@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from statistics import median
 
 from harness import existing_file, markdown_table, output_of, positive_count
 
@@ -67,6 +68,15 @@ def compare(path, n_ctx, options):
     return row
 
 
+def compare_in_rounds(path, n_ctx, options):
+    """The medians, since a shared machine's speed drifts between a calibration and the timing that follows it."""
+    rounds = [compare(path, n_ctx, options) for _ in range(options.rounds)]
+    return rounds[0] | {
+        source: {figure: median(row[source][figure] for row in rounds) for figure in LIMITS}
+        for source in ("planned", "measured")
+    }
+
+
 def error_of(row, source, figure):
     return row[source][figure] / row["measured"][figure] - 1
 
@@ -93,13 +103,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("models", nargs="+", type=existing_file, metavar="MODEL.gguf")
     parser.add_argument("-c", "--contexts", nargs="+", type=positive_count, default=[512, 8192], help="in tokens")
+    parser.add_argument("-r", "--rounds", type=positive_count, default=1, help="of each comparison")
     parser.add_argument("--recalibrate", action="store_true", help="before each comparison, for a shared machine")
     parser.add_argument("--whichllm", type=existing_file, metavar="PYTHON", help="an interpreter that has whichllm")
     parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("the peak is read as Linux reports it")
-    rows = [compare(path, n_ctx, options) for path in options.models for n_ctx in options.contexts]
+    rows = [compare_in_rounds(path, n_ctx, options) for path in options.models for n_ctx in options.contexts]
     print(json.dumps(rows, indent=2) if options.json else as_markdown(rows))
     sys.exit(any(abs(error_of(row, "planned", figure)) > limit for row in rows for figure, limit in LIMITS.items()))
 
