@@ -18,6 +18,7 @@ from llama.fit.stand_ins import config_of_size
 
 FORMAT_VERSION = 1
 LEAST_PARAMS, MOST_PARAMS = 10**6, 10**14
+MOST_LAYERS = 512  # Splitting a model between devices takes a time that grows as their cube.
 USUAL_QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "IQ4_XS", "Q3_K_M", "IQ3_XXS", "Q2_K", "IQ2_XS", "IQ1_M")
 PACKED_QUANT = "MXFP4_MOE"
 
@@ -48,6 +49,8 @@ class Description:
             raise type(error)(f"'{name}' cannot be run: {error}") from error
 
         sizes = self._outline.sizes()
+        if sizes.n_layers > MOST_LAYERS:
+            raise ModelFormatError(f"'{name}' has {sizes.n_layers} layers, and a plan's limit is {MOST_LAYERS}")
         self.architecture = "" if estimated else sizes.architecture
         self.n_params, self.n_active_params = sizes.n_params, sizes.n_active_params
         self.n_layers, self.n_experts = sizes.n_layers, sizes.n_experts
@@ -131,11 +134,6 @@ class Description:
         """With `extra_bytes`. The tensors' share is exact, and the header's is not."""
         with self.outline(quant) as (_, size):
             return size
-
-    def quant_of_size(self, file_bytes: int) -> str:
-        """The mix that is nearest in size, to stand in for a publisher's own."""
-        choices = self.quants if self._is_packed else (*USUAL_QUANTS, "Q5_K_S", "Q4_K_S", "Q3_K_L", "Q3_K_S", "IQ2_M")
-        return min(choices, key=lambda quant: abs(self.file_bytes(quant) - self.extra_bytes - file_bytes))
 
     @contextmanager
     def outline(self, quant: str | None) -> Iterator[tuple[Outline, int]]:

@@ -15,6 +15,7 @@ from llama.fit.description import Description
 
 FIRST_READ = 1 << 16  # enough for a later part of a split model
 GROWTH = 4
+MAX_HEADER_BYTES = 64 << 20  # several times that of the largest vocabularies
 
 
 def describe(source: str | os.PathLike[str]) -> Description:
@@ -33,12 +34,6 @@ def describe(source: str | os.PathLike[str]) -> Description:
         if "config.json" not in repository.files:
             raise ModelNotFoundError(f"'{repository.label}' has neither a GGUF file nor a config.json")
         return Description.from_config(read_json_object(repository.fetch("config.json")), name=repository.label)
-
-
-def describe_hub_file(repo_id: str, file: str) -> Description:
-    """For a GGUF file on the Hub, or the first part of a split one."""
-    with open_repository(repo_id, progress=False) as repository:
-        return _describe_file(repository, file)
 
 
 def _model_file(repository: Repository, quant: str | None) -> str | None:
@@ -65,12 +60,14 @@ def _describe_file(repository: Repository, file: str) -> Description:
 
 
 def _header(repository: Repository, file: str) -> Header:
-    """The library bounds a header's size, and so this loop."""
     start = b""
-    while True:
+    while len(start) < MAX_HEADER_BYTES:
         wanted = max(FIRST_READ, (GROWTH - 1) * len(start))
         start += (more := repository.read_range(file, len(start), wanted))
         if header := read_header(start, f"{repository.label}/{file}"):
             return header
         if len(more) < wanted:
             raise ModelFormatError(f"{quote(file)} of '{repository.label}' is cut short: it ends within its header")
+    raise ModelFormatError(
+        f"the header of {quote(file)} of '{repository.label}' is over the limit of {MAX_HEADER_BYTES >> 20} MiB"
+    )

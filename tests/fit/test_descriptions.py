@@ -65,11 +65,6 @@ def test_experts_in_mxfp4_stay_so():
     assert description.file_bytes("F16") == pytest.approx(12.1e9, rel=0.01)
 
 
-def test_a_size_finds_its_mix():
-    description = Description.from_config(CONFIGS["Qwen3-4B"], extra_bytes=10**9)
-    assert description.quant_of_size(description.file_bytes("Q5_K_M") - 10**9 + 10**7) == "Q5_K_M"
-
-
 @settings(max_examples=25)
 @given(st.integers(10**8, 2 * 10**12), st.floats(0.03, 1))
 def test_a_guessed_shape_has_the_counts_that_it_was_given(total, share):
@@ -89,6 +84,8 @@ def test_what_cannot_be_run_says_so(tmp_path):
         describe(write_tiny_model(tmp_path / "a.gguf", metadata={"general.architecture": "abacus"}))
     with pytest.raises(llama.ModelFormatError, match="hidden_size"):
         Description.from_config(CONFIGS["Qwen3-4B"] | {"hidden_size": "wide"})
+    with pytest.raises(llama.ModelFormatError, match="4096 layers"):
+        Description.from_config(CONFIGS["Qwen3-4B"] | {"num_hidden_layers": 4096})
 
 
 def test_descriptions_survive_json(tiny_path):
@@ -128,6 +125,15 @@ def test_only_the_headers_of_a_split_model_are_downloaded(hub, tiny_path, monkey
     if takes_ranges:
         assert not hub.downloads
         assert sum(last - first for _, first, last in hub.ranges) < tiny_path.stat().st_size / 20
+
+
+def test_a_header_is_not_downloaded_without_end(hub, tiny_path, monkeypatch):
+    monkeypatch.setattr(sources, "FIRST_READ", 256)
+    monkeypatch.setattr(sources, "MAX_HEADER_BYTES", 1024)
+    shutil.copy(tiny_path, hub.add("org/long") / "m.gguf")
+    with pytest.raises(llama.ModelFormatError, match="over the limit"):
+        describe("org/long")
+    assert max(last for _, _, last in hub.ranges) < 1024
 
 
 def test_a_checkpoint_needs_only_its_config(hub):
