@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import UTC, datetime, timedelta
+from http.client import BadStatusLine
 
 import pytest
 
@@ -10,6 +11,7 @@ from llama.fit.models import catalogue, hub
 from llama.fit.models.boards import BOARDS, aider_rows
 from llama.fit.models.catalogue import load_catalogue
 from llama.fit.models.variants import describe_family
+from llama.fit.models.web import explain
 from support.mock_web import AIDER, ANALYSIS, ANCHORS, LIVEBENCH, analysis_page, checkpoint, config, packaged
 
 
@@ -213,3 +215,51 @@ def test_the_size_of_a_download_counts_every_part(web):
     parts += [{"rfilename": "mmproj-F16.gguf", "size": 2}, {"rfilename": "mmproj-F32.gguf", "size": 4}]
     web.models += [packaged("a/b", siblings=[*parts, {"rfilename": "m-Q4_0.gguf", "size": 5}])]
     assert (hub.download_size("a/b", "Q8_0"), hub.download_size("acme/Nova-8B", None)) == (32, 16_060_000_000)
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        {"downloads": "many"},
+        {"tags": ["conversational", 7]},
+        {"gguf": "yes"},
+        {"config": ["llama"]},
+        {"siblings": [{"rfilename": None}]},
+    ],
+    ids=lambda oddity: next(iter(oddity)),
+)
+def test_an_odd_entry_costs_only_itself(web, oddity):
+    assert list(found(web, checkpoint("acme/Odd-8B", **oddity), checkpoint("acme/Nova-8B"))) == ["acme/Nova-8B"]
+
+
+def test_a_config_that_is_nested_too_deeply_is_not_kept(web):
+    web.pages["/acme/Nova-8B/resolve/main/config.json"] = '{"a":' * 600 + "0" + "}" * 600
+    assert load_catalogue().families[-1].config is None
+
+
+def test_a_search_adds_to_the_bundled_files_and_replaces_the_cached(web):
+    def files():
+        families = {family.name: family for family in load_catalogue(refresh=True).families}
+        return families["Qwen3-8B"].quants, families["Nova-8B"].quants
+
+    web.models += [packaged("a/Qwen3-8B-GGUF", "Q8_0"), packaged("a/Nova-8B-GGUF", "Q8_0")]
+    qwen, nova = files()
+    assert (qwen["Q8_0"], qwen["Q4_K_M"], nova) == (
+        "a/Qwen3-8B-GGUF",
+        "unsloth/Qwen3-8B-GGUF",
+        {"Q8_0": "a/Nova-8B-GGUF"},
+    )
+    web.models.pop()
+    assert not files()[1]
+
+
+def test_a_page_cannot_keep_its_reader_busy(web):
+    web.pages[f"{LIVEBENCH}/src/lib/constants.js"] = "RELEASES=[" * 30_000
+    start = time.process_time()
+    with pytest.raises(LookupError):
+        BOARDS["livebench"].fetch()
+    assert time.process_time() - start < 1
+
+
+def test_a_servers_words_in_an_error_are_printable():
+    assert explain(BadStatusLine("\x1b[2Jgone\r\n")).isprintable()

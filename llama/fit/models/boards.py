@@ -69,7 +69,7 @@ def analysis_row(record: dict[str, Any]) -> Row:
 
 def _livebench(age: int) -> Table:
     """Each release has new questions and drops the older models, so the one before it is still of use."""
-    listed = re.search(r"RELEASES\s*=\s*\[([^\]]*)\]", _read(f"{LIVEBENCH}/src/lib/constants.js"))
+    listed = re.search(r"RELEASES\s*=\s*\[([^][]*)\]", _read(f"{LIVEBENCH}/src/lib/constants.js"))
     releases = sorted(re.findall(r"\d{4}-\d\d-\d\d", listed[1] if listed else ""))
     release = releases[-1 - age].replace("-", "_")
     url = f"{LIVEBENCH}/public/table_{release}.csv"

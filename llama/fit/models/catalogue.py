@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
@@ -132,7 +132,12 @@ def _fetch(name: str, before: Reading[list[Family]] | None, seconds: float) -> A
         return table
     from llama.fit.models.hub import search
 
-    settled = {key: family for key, family in _by_key(before).items() if family.config and family.has_checkpoint}
+    # A config stays as it is, but files come and go.
+    settled = {
+        key: replace(family, quants={})
+        for key, family in _by_key(before).items()
+        if family.config and family.has_checkpoint
+    }
     return search(settled | _by_key(_bundled(MODELS)), seconds)
 
 

@@ -28,7 +28,7 @@ SEARCHES: dict[str, dict[str, Any]] = {
 }
 FIELDS: Any = ["config", "downloads", "gated", "gguf", "model-index", "pipeline_tag", "safetensors", "siblings", "tags"]
 MIN_DOWNLOADS = 500  # In a month. Below this are mostly experiments.
-MAX_CONFIG_BYTES = 1 << 20
+MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH = 1 << 20, 32
 
 # Packed for other engines, or not trained to answer.
 _UNWANTED = re.compile(r"(?<![a-z0-9])(awq|gptq|mlx|bnb|exl\d|nvfp4|int[48]|w\da\d+|onnx|\dbit|base|pt)(?![a-z0-9])")
@@ -41,7 +41,7 @@ def search(known: Mapping[str, Family], seconds: float) -> list[Family]:
     for listing in found.values():
         if isinstance(listing, Exception):
             raise listing
-        repos |= {info.id: info for info in listing if _is_candidate(info)}
+        repos |= {info.id: info for info in listing if _is_well_formed(info) and _is_candidate(info)}
     if not (families := group(repos.values(), known)):
         raise ValueError("it listed no models")
     return _with_configs(families, seconds * 0.3)
@@ -57,10 +57,21 @@ def _listing(query: dict[str, Any]) -> list[ModelInfo]:
     return listing
 
 
-def _is_candidate(info: ModelInfo) -> bool:
+def _is_well_formed(info: ModelInfo) -> bool:
+    """The client passes on whatever values it is sent."""
     return (
         is_repo(info.id)
-        and not _UNWANTED.search(info.id.partition("/")[2].lower())
+        and isinstance(info.downloads, int | None)
+        and isinstance(info.gguf, dict | None)
+        and isinstance(info.config, dict | None)
+        and isinstance(info.tags, list | None)
+        and all(isinstance(text, str) for text in (*(info.tags or []), *_files(info)))
+    )
+
+
+def _is_candidate(info: ModelInfo) -> bool:
+    return (
+        not _UNWANTED.search(info.id.partition("/")[2].lower())
         and (info.downloads or 0) >= MIN_DOWNLOADS
         and info.pipeline_tag in (TEXT, VISION, "any-to-any", None)
         and "conversational" in (info.tags or [])
@@ -89,8 +100,11 @@ def _family(members: list[ModelInfo], known: Family | None) -> Family | None:
         if _is_size_of(family, info):
             published = dict.fromkeys(_published(info), info.id) | published
     gated = next((bool(info.gated) for info in members if info.id == family.repo), family.gated)
-    sources = family.sources | ({"quants": constants.ENDPOINT} if published else {})
-    return replace(family, quants=published or family.quants, gated=gated, sources=sources)
+    origins = [constants.ENDPOINT] * bool(published)
+    if family.quants.keys() - published.keys():
+        origins.append(family.sources["quants"])
+    sources = family.sources | ({"quants": " and ".join(origins)} if origins else {})
+    return replace(family, quants=family.quants | published, gated=gated, sources=sources)
 
 
 def _new_family(members: list[ModelInfo]) -> Family | None:
@@ -192,7 +206,14 @@ def _config(repo: str) -> Any:
         for piece in reply.iter_bytes():
             if len(body := body + piece) > MAX_CONFIG_BYTES:
                 raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES} bytes")
-    return json.loads(body)
+    if not _is_shallow(config := json.loads(body), MAX_CONFIG_DEPTH):
+        raise ValueError(f"it is nested more than {MAX_CONFIG_DEPTH} deep")
+    return config
+
+
+def _is_shallow(value: object, depth: int) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return all(depth > 0 and _is_shallow(item, depth - 1) for item in items)
 
 
 def download_size(repo: str, quant: str | None) -> int:

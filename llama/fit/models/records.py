@@ -1,21 +1,26 @@
 """What is known of models and their scores, in the form that the caches and the bundled catalogue share."""
 
-import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from llama.convert.source import REPO_ID
 from llama.fit.models.names import key_of
 
 MAX_PARAMS = 10**14
-_REPO = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+MAX_TEXT = 1000
 
 Scores = dict[str, dict[str, float]]
 """For each measure ("general", "coding", "math", "vision", "gpqa"), each model's figure, in the board's own unit."""
 
 
 def is_repo(name: object) -> bool:
-    return isinstance(name, str) and _REPO.fullmatch(name) is not None
+    return isinstance(name, str) and REPO_ID.fullmatch(name) is not None
+
+
+def is_line(text: object) -> bool:
+    """Whether it is safe to show."""
+    return isinstance(text, str) and len(text) <= MAX_TEXT and text.isprintable()
 
 
 def is_count(value: object) -> bool:
@@ -23,7 +28,7 @@ def is_count(value: object) -> bool:
 
 
 def is_figure(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf and value < 1e9
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e9
 
 
 def _require(*conditions: bool) -> None:
@@ -61,11 +66,11 @@ class Family:
             is_repo(self.repo),
             is_count(self.n_params),
             all(count is None or is_count(count) for count in (self.n_active_params, self.n_ctx_train)),
-            all(isinstance(text, str | None) for text in (self.model_type, self.architecture, self.base)),
+            all(text is None or is_line(text) for text in (self.model_type, self.architecture, self.base)),
             isinstance(self.config, dict | None),
             all(map(is_repo, self.quants.values())),
             self.claimed_gpqa is None or is_figure(self.claimed_gpqa),
-            all(isinstance(source, str) for source in self.sources.values()),
+            all(map(is_line, self.sources.values())),
         )
 
     @property
@@ -85,16 +90,16 @@ class Table:
     scores: Scores
 
     def __post_init__(self) -> None:
-        figures = [figure for column in self.scores.values() for figure in column.values()]
-        _require(isinstance(self.source, str), all(map(is_figure, figures)))
+        entries = [entry for column in self.scores.values() for entry in column.items()]
+        _require(is_line(self.source), all(is_line(name) and is_figure(figure) for name, figure in entries))
 
     @classmethod
     def of_rows(cls, source: str, rows: list[tuple[str, dict[str, Any]]]) -> Self:
-        """Leaves out what is not a figure. A model that is listed in several modes counts by its best."""
+        """Leaves out what is not a name or a figure. A model that is listed in several modes counts by its best."""
         scores: Scores = {}
         for name, figures in rows:
             for measure, figure in figures.items():
-                if is_figure(figure):
+                if is_line(name) and is_figure(figure):
                     column = scores.setdefault(measure, {})
                     column[name] = max(round(figure, 2), column.get(name, 0))
         if not scores:

@@ -98,4 +98,5 @@ def explain(error: Exception) -> str:
         return f"HTTP {status}"
     if isinstance(error, LookupError | TypeError | AttributeError | RecursionError):
         return "its reply is not laid out as it used to be"
-    return " ".join(str(getattr(error, "reason", error)).split())[:120] or type(error).__name__
+    words = " ".join(str(getattr(error, "reason", error)).split())[:120]  # They may be the server's.
+    return "".join(filter(str.isprintable, words)) or type(error).__name__
