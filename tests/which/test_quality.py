@@ -105,3 +105,9 @@ def test_a_profiles_figures_count_three_times():
         judged([family("Nova", 8)], {"nova": 10}, profile=each, coding={"nova": 50}) for each in ("math", "coding")
     ]
     assert [each.value for (each,) in scores] == [10, 40]
+
+
+def test_a_small_model_gets_nothing_from_a_large_name():
+    drafts = [family("fan/Nova-70B-GGUF", 0.5), family("Star-70B-MTP", 1), family("Moon-V3-MTP", 10)]
+    scores = judged([*drafts, family("Star-70B-QAT", 70)], {"nova-70b": 50, "star-70b": 50, "moon-v3": 50})
+    assert [each.evidence for each in scores] == ["none", "none", "none", "variant"]

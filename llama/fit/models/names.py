@@ -56,3 +56,9 @@ def active_params_in(name: str) -> int | None:
     """The 3 billion of "30B-A3B"."""
     sizes = [word[1:-1] for word in _words(name) if re.fullmatch(r"a\d{1,3}(\.\d{1,3})?b", word)]
     return round(float(sizes[0]) * 1e9) or None if sizes else None
+
+
+def params_in(name: str) -> float | None:
+    """The 30 billion of "30B-A3B"."""
+    sizes = (word for word in _words(name) if re.fullmatch(r"\d{1,4}(\.\d{1,3})?b", word))
+    return next((float(size[:-1]) * 1e9 for size in sizes), None)

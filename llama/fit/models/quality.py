@@ -131,34 +131,39 @@ class Judge:
                     self._figures[key].append(Figure(board, measure, name, value, convert(value), table.source))
 
     def _own(self, key: str) -> Quality | None:
-        if not (figures := self._figures.get(key)):
+        if not (figures := self._figures.get(key)) or (key in self._families and _belies_name(self._families[key])):
             return None
         weights = [BOARDS[each.board].weight * (1 if each.measure == "general" else PROFILE_WEIGHT) for each in figures]
         age = FROZEN_ONLY if all(BOARDS[each.board].is_frozen for each in figures) else 1
         return Quality(fmean([each.points for each in figures], weights), "direct", tuple(figures), age=age)
 
     def _inherit(self, family: Family, keys: Iterable[str], evidence: Evidence) -> Quality | None:
-        """The lowest score among those relatives that are of a like size."""
-        alike = [key for key in keys if key not in self._families or _is_alike(family, self._families[key])]
-        if not (scores := list(filter(None, map(self._own, alike)))):
+        """The lowest score among those relatives that are known to be of a like size."""
+        scores = [own for key in keys if (own := self._own(key)) and _is_alike(family, self._size(key))]
+        if not scores:
             return None
         lowest = min(scores, key=lambda score: score.points)
         return replace(lowest, evidence=evidence, relatives=(lowest.figures[0].listed_as,))
+
+    def _size(self, key: str) -> float:
+        """The parameters of a model that has figures, or 0 if they are unknown."""
+        if key in self._families:
+            return self._families[key].n_params
+        return names.params_in(self._figures[key][0].listed_as) or 0
 
     def _of_edition(self, family: Family) -> Quality | None:
         return self._inherit(family, self._editions.get(names.stem_of(family.repo), []), "variant")
 
     def _of_base(self, family: Family) -> Quality | None:
-        """Only of a base whose size is known: a draft model or a pruned one names its original too."""
-        key = names.key_of(family.base or "")
-        return self._inherit(family, [key], "base") if key in self._families else None
+        """A draft model or a pruned one names its original too, so sizes matter here most."""
+        return self._inherit(family, [names.key_of(family.base)] if family.base else [], "base")
 
     def _interpolated(self, family: Family) -> Quality | None:
         size = _effective_size(family)
         sizes = sorted(
             (_effective_size(other), own.points, own.age, other.repo)
             for other, own in self._series.get(_series(family), [])
-            if _is_alike(family, other)
+            if _is_alike(family, other.n_params)
         )
         smaller, larger = [each for each in sizes if each[0] <= size], [each for each in sizes if each[0] > size]
         if not smaller:
@@ -173,7 +178,7 @@ class Judge:
         return Quality(min(self._from_gpqa(family.claimed_gpqa), max(self._peers(family), default=0)), "self-reported")
 
     def _peers(self, family: Family) -> list[float]:
-        return [own.points for other, own in self._measured if _is_alike(family, other)]
+        return [own.points for other, own in self._measured if _is_alike(family, other.n_params)]
 
     def _recency(self, family: Family) -> float:
         line, version = names.generation_of(family.repo) or ("", 0)
@@ -189,5 +194,10 @@ def _effective_size(family: Family) -> float:
     return math.log(family.n_params * (family.n_active_params or family.n_params)) / 2
 
 
-def _is_alike(one: Family, other: Family) -> bool:
-    return max(one.n_params, other.n_params) <= MAX_SIZE_RATIO * min(one.n_params, other.n_params)
+def _is_alike(family: Family, n_params: float) -> bool:
+    return max(family.n_params, n_params) <= MAX_SIZE_RATIO * min(family.n_params, n_params)
+
+
+def _belies_name(family: Family) -> bool:
+    """As a draft model does that is named for the one that it serves."""
+    return MAX_SIZE_RATIO * family.n_params < (names.params_in(family.repo) or 0)
