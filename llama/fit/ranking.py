@@ -196,7 +196,7 @@ class _Wishes:
 
     def best(self, family: Family, description: Description, quality: Quality, floor: float) -> Pick | None:
         """The family's best variant, if one scores above `floor`. Plans are costly, so few are made."""
-        if self.n_ctx > description.n_ctx_train:
+        if self.n_ctx > _longest_context(description):
             return None
         best = None
         for variant in filter(self._is_at_hand, variants_of(family, description, self.quant)):
@@ -217,6 +217,12 @@ class _Wishes:
         free = self.machine.disk_free_bytes
         has_room = self.machine.simulated or free is None or variant.disk_bytes <= free
         return (has_room and not self.downloaded) or variant.is_downloaded
+
+
+def _longest_context(description: Description) -> int:
+    """Sources write 128k as 128,000, and -c reads it as 131,072."""
+    thousands, rest = divmod(description.n_ctx_train, 1000)
+    return description.n_ctx_train if rest else thousands * 1024
 
 
 def _bits(variant: Variant, description: Description) -> float:

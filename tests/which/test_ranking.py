@@ -77,6 +77,11 @@ def test_wishes_are_met(wish, holds):
     assert not all(map(holds, rank(card("RTX 4070"), top=3).picks))
 
 
+@pytest.mark.parametrize(("name", "n_ctx"), [("Qwen3.8-27B", 256 << 10), ("gemma-3-12b-it", 128 << 10)])
+def test_a_length_that_was_rounded_to_thousands_still_counts(name, n_ctx):
+    assert [bool(rank(card("H200"), among=[name], n_ctx=each).picks) for each in (n_ctx, n_ctx + 1)] == [True, False]
+
+
 def test_vision_lists_only_what_has_a_projector_here():
     ranking = rank(card(), profile="vision", among=["gemma-3-12b-it", "Qwen3-14B", "Muse-Glimmer-30B"])
     (pick,) = ranking.picks
@@ -128,6 +133,14 @@ def test_a_family_of_gguf_files_is_judged_by_their_architecture():
     assert describe_family(replace(family, config=config())).n_params == 10**9
     with pytest.raises(UnsupportedModelError, match="novel"):
         describe_family(replace(family, architecture="novel"))
+
+
+def test_a_family_of_gguf_files_has_its_bases_packing_and_projector(bundled):
+    families = {family.name: family for family in bundled.families}
+    assert describe_family(replace(families["gpt-oss-20b"], has_checkpoint=False)).stored_quant == "MXFP4_MOE"
+    gemma = families["gemma-3-12b-it"]
+    nested = {"model_type": "gemma3", "text_config": gemma.config}
+    assert describe_family(replace(gemma, has_checkpoint=False, model_type=None, config=nested)).extra_bytes
 
 
 @pytest.mark.parametrize("wish", [{"top": 0}, {"profile": "poetry"}, {"quant": "Q9"}, {"min_speed": -1}, {"fit": ""}])

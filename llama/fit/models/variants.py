@@ -52,15 +52,13 @@ class Variant:
 
 def describe_family(family: Family) -> Description:
     """Raises UnsupportedModelError if this version cannot run it. Its `extra_bytes` are its projector's."""
-    has_projector = family.sees and projector_type_for(family.model_type or "")
+    has_projector = family.sees and projector_type_for(
+        family.model_type or str((family.config or {}).get("model_type"))
+    )
     extra_bytes = min(family.n_params // 3, MAX_PROJECTOR_BYTES) if has_projector else 0
     if family.config:
-        # A checkpoint that cannot be converted for its packing may still have GGUF files.
-        config = {name: value for name, value in family.config.items() if name != "quantization_config"}
         try:
-            description = Description.from_config(
-                family.config if _is_convertible(family) else config, name=family.name, extra_bytes=extra_bytes
-            )
+            description = Description.from_config(family.config, name=family.name, extra_bytes=extra_bytes)
         except UnsupportedModelError:
             raise
         except ModelFormatError:
