@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from llama.cli.tables import table
 from llama.fit import Description, Estimate, Machine
 
 _FIT_MARKS = {"gpu": "", "expert-cache": "e", "partial": "p", "cpu": "c"}
@@ -16,13 +17,14 @@ def report(
 ) -> str:
     sections = [
         f"{_summary(description)}\nOn {machine}, with a context of {here[0].n_ctx:,} tokens:\n",
-        _table([_row(each, description, machine) for each in here]),
+        table([_row(each, description, machine) for each in here], left=["Mix"]),
         f"Sizes are GiB. Speeds are tokens a second with the context full, {_BASES[here[0].basis]}.\n",
     ]
     if cards:
+        rows = [{"GPU": name} | {each.quant: _cell(each) for each in row} for name, row in cards.items()]
         sections += [
             "Decoding on other GPUs, from specifications:\n",
-            _table([{"GPU": name} | {each.quant: _cell(each) for each in row} for name, row in cards.items()]),
+            table(rows, left=["GPU"]),
             "e: with a cache of experts. p: partly on the CPU. c: on the CPU. -: too large for the GPU and the RAM.\n",
         ]
     return "\n".join(sections)
@@ -59,9 +61,3 @@ def _cell(estimate: Estimate) -> str:
     if estimate.decode is None:
         return "-"
     return f"{estimate.decode.value:.{1 if estimate.decode.value < 10 else 0}f}{_FIT_MARKS[estimate.fit]}"
-
-
-def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) + "\n" for name, *cells in lines)

@@ -10,21 +10,11 @@ if TYPE_CHECKING:
     from llama.fit.models.catalogue import Provenance
     from llama.fit.ranking import Pick, Ranking
 
-_NUMERIC = frozenset({"#", "score", "gain", "memory", "tokens/s", "download", "same model"})
+WORDY_COLUMNS = "GPU", "model", "quant", "evidence", "fit"
 _ORIGINS = {"live": "Read now", "cache": "Cached", "bundled": "Bundled", "none": "Not available"}
 _BASES = {"calibrated": "calibrated on this machine", "specifications": "predicted from specifications"}
 
 Row = dict[str, str]
-
-
-def table(rows: Sequence[Row], *, markdown: bool) -> str:
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    if markdown:
-        lines.insert(1, ["--:" if title in _NUMERIC else "---" for title in rows[0]])
-        return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    formats = [f"{'>' if title in _NUMERIC else '<'}{width}" for title, width in zip(rows[0], widths, strict=True)]
-    return "".join("  ".join(map(format, line, formats)).rstrip() + "\n" for line in lines)
 
 
 def cells(pick: "Pick") -> Row:
@@ -106,11 +96,3 @@ def origins(provenance: Sequence["Provenance"]) -> list[str]:
         which = "" if len(titles) == len(provenance) else f" from {', '.join(titles)}"
         lines.append(f"No update{which}: {failure}.")
     return lines
-
-
-def paragraph(lines: Sequence[str], *, markdown: bool, indent: str = "") -> str:
-    return "".join(f"{'- ' if markdown else indent}{_escaped(line) if markdown else line}\n" for line in lines)
-
-
-def _escaped(text: str) -> str:
-    return "".join("\\" + letter if letter in "\\*~<[`" else letter for letter in text)

@@ -11,11 +11,11 @@ from llama.cli.streams import note
 if TYPE_CHECKING:
     from llama.fit import Machine
 
-MAX_N_CTX = 2**30
-
 
 def parse_length(text: str) -> int:
     """A k is 1,024 tokens, as in the lengths that models state."""
+    from llama.fit.estimates import MAX_N_CTX
+
     found = re.fullmatch(r"(\d{1,10}(?:\.\d{1,3})?)([km]?)", str(text).strip().lower())
     length = float(found[1]) * 1024 ** " km".index(found[2] or " ") if found else 0.0
     if not (1 <= length <= MAX_N_CTX and length.is_integer()):
@@ -25,9 +25,11 @@ def parse_length(text: str) -> int:
 
 def parse_memory(text: str) -> int:
     """Memory is sold in binary units, whatever its label says."""
+    from llama.fit.machine import MAX_BYTES
+
     found = re.fullmatch(r"(\d{1,7}(?:\.\d{1,9})?) ?(?:([mgt])i?b?)?", text.strip().lower())
     size = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or "g")) if found else 0
-    if not 0 < size <= 2**50:
+    if not 0 < size <= MAX_BYTES:
         raise BadParameter(f"a size is a number of GiB, or such as 24G or 512M, not {text!r}")
     return size
 

@@ -11,6 +11,7 @@ from llama.cli.choosing import Markdown, Refresh, announced_catalogue, check_for
 from llama.cli.groups import with_flags
 from llama.cli.simulating import ContextLength, announce_calibration, parse_memory
 from llama.cli.streams import write
+from llama.cli.tables import paragraph, table
 
 if TYPE_CHECKING:
     from llama.fit import Machine
@@ -52,10 +53,11 @@ def upgrade(
     notes = ranking_tables.legend(list(filter(None, picks)))
     if picks[0]:
         notes.append(f"'same model' is the tokens/s of {picks[0].source}, which is the best now.")
+    rows = [_row(*choice, now=picks[0]) for choice in choices]
     sections = [
         f"Now: {machines[0]}\n",
-        ranking_tables.table([_row(*choice, now=picks[0]) for choice in choices], markdown=markdown),
-        ranking_tables.paragraph(notes + ranking_tables.origins(catalogue.provenance), markdown=markdown),
+        table(rows, left=ranking_tables.WORDY_COLUMNS, markdown=markdown),
+        paragraph(notes + ranking_tables.origins(catalogue.provenance), markdown=markdown),
     ]
     write("\n".join(sections))
 

@@ -11,9 +11,9 @@ from typer import Option
 from llama.cli import options, ranking_tables
 from llama.cli.choosing import Markdown, Refresh, announced_catalogue, check_format, ranking_arguments
 from llama.cli.groups import with_flags
-from llama.cli.ranking_tables import paragraph
 from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
 from llama.cli.streams import write
+from llama.cli.tables import escaped, paragraph, table
 
 if TYPE_CHECKING:
     from llama.fit import Machine
@@ -71,10 +71,10 @@ def _sections(ranking: "Ranking", n_ctx: int, profile: str, *, details: bool, ma
         return ["None fits and meets the flags. Try a lower -c, or fewer conditions.\n", footer]
     rows = [{"#": str(place)} | ranking_tables.cells(pick) for place, pick in places]
     explained = [
-        f"{'### ' * markdown}{place}. {pick.source}\n"
+        (f"### {place}. {escaped(pick.source)}\n" if markdown else f"{place}. {pick.source}\n")
         + paragraph(ranking_tables.details(pick), markdown=markdown, indent="   ")
         for place, pick in places * details
     ]
     command = ranking_tables.command(ranking.picks[0], n_ctx)
     advice = f"Run the first with: {f'`{command}`' if markdown else command}\n"
-    return [ranking_tables.table(rows, markdown=markdown), *explained, advice, footer]
+    return [table(rows, left=ranking_tables.WORDY_COLUMNS, markdown=markdown), *explained, advice, footer]

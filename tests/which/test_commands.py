@@ -60,6 +60,17 @@ def test_which_in_markdown(run):
     assert [row.count("|") for row in rows] == [10] * 4
 
 
+def test_text_from_the_web_stays_text(run, web):
+    web.datasets["mathewhe/chatbot-arena-elo"] += [{"Model": "Nova-8B (\x1b[2J\n# Heading\n)", "Arena Score": 1061}]
+    web.datasets["open-llm-leaderboard/contents"] += [{"fullname": "Nova-8B (<b>&lt; _x_)", "Average ⬆️": 61}]
+    web.models = [packaged("packer/__Nova-8B__", "Q4_K_M")]
+    out = run("which", *CARD, "--top", 1, "--details", "--markdown")[1]
+    assert all(line.isprintable() and not line.startswith("# ") for line in out.split("\n"))
+    assert r"as Nova-8B (\<b>\&lt; \_x\_)" in out
+    assert r"| \_\_Nova-8B\_\_ | Q4_K_M |" in out
+    assert r"### 1. packer/\_\_Nova-8B\_\_:Q4_K_M" in out
+
+
 def test_which_finds_a_new_model_on_the_web(run, web):
     web.models.append(packaged("packer/Nova-8B-GGUF", "Q4_K_M"))
     status, out, err = run("which", *CARD, "--json")
