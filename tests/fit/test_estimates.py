@@ -112,7 +112,7 @@ def timings(monkeypatch):
     """Makes calibration quick, and lists what it measures."""
     measured, measure = [], calibration.Calibration._measure
     monkeypatch.setattr(calibration, "COLD_BYTES", 1)
-    monkeypatch.setattr(calibration, "CPU_TOKENS", 8)
+    monkeypatch.setattr(calibration, "PROMPT_TOKENS", 8)
     monkeypatch.setattr(calibration, "DEPTH", 256)
     monkeypatch.setattr(
         calibration.Calibration, "_measure", lambda self, key: measured.append(key) or measure(self, key)
