@@ -68,6 +68,7 @@ class MockWeb(ThreadingHTTPServer):
         self.refusals = {}  # for a part of an address, the statuses to answer first
         self.hanging = None  # a part of the addresses that get no answer
         self.requests = []
+        self.authorized = []  # the requests that bore a token
         self.stopping = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
@@ -106,6 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         web, address = self.server, urlsplit(self.path)
         web.requests.append(self.path)
+        web.authorized += [self.path] * ("Authorization" in self.headers)
         query = {name: values[-1] for name, values in parse_qs(address.query).items()}
         if web.hanging is not None and web.hanging in self.path:
             return web.stopping.wait()

@@ -263,3 +263,10 @@ def test_a_page_cannot_keep_its_reader_busy(web):
 
 def test_a_servers_words_in_an_error_are_printable():
     assert explain(BadStatusLine("\x1b[2Jgone\r\n")).isprintable()
+
+
+def test_the_token_goes_only_to_the_hub(web, monkeypatch):
+    monkeypatch.setattr(hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    load_catalogue()
+    assert {path.split("/")[1] for path in web.authorized} == {"api", "acme"}
