@@ -664,6 +664,8 @@ LLAMA_API const llama_token *llama_media_tokens(const struct llama_media *media)
 LLAMA_API int32_t llama_media_n_tokens(const struct llama_media *media); /* These four are -1 on failure. */
 LLAMA_API int32_t llama_media_n_vectors(const struct llama_media *media);
 LLAMA_API int32_t llama_media_n_encoded(const struct llama_media *media); /* Vectors that it has computed and keeps. */
+/* About the most that it will hold from now on: pixels or samples until they are encoded, and vectors. 0 on failure. */
+LLAMA_API size_t llama_media_n_bytes(const struct llama_media *media);
 /* The least count of its tokens, from n_tokens up, after which a batch may end. Gemma's see the rest of their image. */
 LLAMA_API int32_t llama_media_next_cut(const struct llama_media *media, int32_t n_tokens);
 

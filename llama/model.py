@@ -107,6 +107,8 @@ class Model(Owner[ModelHandle]):
         if image_max_tokens is not None:
             image_max_tokens = integer("image_max_tokens", image_max_tokens, 1)
         progress = flag("progress", progress)
+        if mmproj == "":
+            raise ValueError("the projector's name is empty")
         projector = named_projector(mmproj, progress=progress) if mmproj and not vocab_only else None
         self._path: Path = resolve_model(source, progress=progress)
         if mmproj is None and not vocab_only:

@@ -364,7 +364,6 @@ cdef extern from "llama.h" nogil:
         llama_seq_id seq_id
         llama_pos pos
 
-    int32_t llama_model_n_embd_inp(const llama_model *model)
     const char *llama_model_media_marker(const llama_model *model, llama_modality modality)
     const char *llama_model_media_padding(const llama_model *model, llama_modality modality)
     llama_media *llama_media_init_from_image(const llama_model *model, const unsigned char *rgb, int32_t width,
@@ -374,8 +373,8 @@ cdef extern from "llama.h" nogil:
     void llama_media_free(llama_media *media)
     const llama_token *llama_media_tokens(const llama_media *media)
     int32_t llama_media_n_tokens(const llama_media *media)
-    int32_t llama_media_n_vectors(const llama_media *media)
     int32_t llama_media_n_encoded(const llama_media *media)
+    size_t llama_media_n_bytes(const llama_media *media)
     int32_t llama_media_next_cut(const llama_media *media, int32_t n_tokens)
     int32_t llama_decode_media(llama_context *ctx, llama_batch batch, const llama_media_place *places, size_t n_places)
 

@@ -38,7 +38,7 @@ cdef class MediaHandle:
         cdef capi.llama_media *media
         with nogil:
             media = capi.llama_media_init_from_image(model.model, rgb, width, height, max_tokens)
-        return owner_of(media, model)
+        return owner_of(media)
 
     @staticmethod
     def audio(ModelHandle model not None, samples, int rate):
@@ -50,25 +50,29 @@ cdef class MediaHandle:
         cdef capi.llama_media *media
         with nogil:
             media = capi.llama_media_init_from_audio(model.model, first, count, rate)
-        return owner_of(media, model)
+        return owner_of(media)
 
     @property
     def n_encoded(self):
         return capi.llama_media_n_encoded(self.media)
+
+    @property
+    def n_bytes(self):
+        """The most that it will hold from now on. Encoding lets go of its pixels or samples."""
+        return capi.llama_media_n_bytes(self.media)
 
     def next_cut(self, int n_tokens):
         """The least count of its tokens, from `n_tokens` up, after which a batch may end."""
         return capi.llama_media_next_cut(self.media, n_tokens)
 
 
-cdef MediaHandle owner_of(capi.llama_media *media, ModelHandle model):
+cdef MediaHandle owner_of(capi.llama_media *media):
     if media == NULL:
         raise last_error()
     cdef MediaHandle owner = MediaHandle.__new__(MediaHandle)
     owner.media = media
     owner.tokens = array("i", [0]) * capi.llama_media_n_tokens(media)
     memcpy(address_of(owner.tokens), capi.llama_media_tokens(media), len(owner.tokens) * sizeof(capi.llama_token))
-    owner.n_bytes = sizeof(float) * capi.llama_media_n_vectors(media) * capi.llama_model_n_embd_inp(model.model)
     return owner
 
 

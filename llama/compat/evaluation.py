@@ -184,7 +184,7 @@ class Evaluator:
 
     def _chain(self, sampling: Sampling, prompt: Sequence[int]) -> SamplerHandle:
         chain = fresh_chain(self._sampler(sampling), self._model.n_vocab)
-        chain.prime(prompt)
+        chain.prime([token for token in prompt if token >= 0])  # The rest are the vectors of a chat's media.
         return chain
 
     def _logits_from(self, first: int) -> list[Logits]:

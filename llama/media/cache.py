@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 MAX_BYTES = 256 << 20
 MAX_ITEMS = 256
 
-_PIXELS_BYTES = 16 << 20  # An allowance for the resized pixels, which an image holds until it is encoded.
-
 
 class MediaCache:
     """Keyed by content, so a file that has changed is a new one. Threads may share it."""
@@ -72,10 +70,6 @@ class MediaCache:
             return handle
         with self._lock:
             handle = self._handles.setdefault(key, handle)  # Threads that raced to it share one encoding.
-            while len(self._handles) > MAX_ITEMS or sum(map(_size, self._handles.values())) > MAX_BYTES:
+            while len(self._handles) > MAX_ITEMS or sum(kept.n_bytes for kept in self._handles.values()) > MAX_BYTES:
                 self._handles.popitem(last=False)
         return handle
-
-
-def _size(handle: MediaHandle) -> int:
-    return handle.n_bytes if handle.n_encoded else max(handle.n_bytes, _PIXELS_BYTES)

@@ -76,6 +76,10 @@ int32_t llama_media_n_encoded(const llama_media* media) {
     return guard(-1, [&] { return live(media).media.n_encoded(); });
 }
 
+size_t llama_media_n_bytes(const llama_media* media) {
+    return guard(size_t{0}, [&] { return live(media).media.n_bytes(); });
+}
+
 int32_t llama_media_next_cut(const llama_media* media, int32_t n_tokens) {
     return guard(-1, [&] {
         const media::Media::Stretch* const stretch = live(media).media.stretch_at(int64_t{n_tokens} - 1);

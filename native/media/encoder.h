@@ -15,6 +15,7 @@ namespace llama::media {
 // Vectors that are encoded together, such as a tile's.
 struct Part {
     int n_vectors;
+    size_t source_bytes;                      // that `encode` holds
     std::function<Rows(Runner&)> encode;      // It owns its pixels or samples.
     int columns = 0;                          // if they form a grid that a multi-section RoPE follows
     Lookahead lookahead = Lookahead::nowhere; // in the language model

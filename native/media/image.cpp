@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/error.h"
+
 namespace llama::media {
 namespace {
 
@@ -95,7 +97,10 @@ void copy_box(ImageView from, Box box, Image& to, int left, int top) {
 
 } // namespace
 
-Image::Image(Size size, Colour colour) : size_(size), pixels_(3 * size.area()) {
+Image::Image(Size size, Colour colour) : size_(size) {
+    if (size.area() > ImageView::max_area)
+        fail(Status::invalid_argument, "the projector would make the image ", size.width, " by ", size.height);
+    pixels_.resize(3 * size.area());
     for (size_t i = 0; colour != Colour{} && i < pixels_.size(); ++i) pixels_[i] = colour[i % 3];
 }
 

@@ -38,6 +38,7 @@ public:
     explicit Image(Size size, Colour colour = {});
 
     Size size() const { return size_; }
+    size_t n_bytes() const { return pixels_.size(); }
     uint8_t* at(int x, int y) { return pixels_.data() + 3 * (int64_t{y} * size_.width + x); }
     operator ImageView() const { return {pixels_.data(), size_}; }
 

@@ -27,7 +27,7 @@ Media::Media(const Projector& owner, const Vocab& vocab, ImageView image, int ma
              image.max_side, " pixels, and the whole up to ", image.max_area);
     }
     if (max_vectors < 0) fail(Status::invalid_argument, "max_tokens cannot be ", max_vectors);
-    take(encoder.outline(image, max_vectors), vocab,
+    take(encoder.outline(image, max_vectors), encoder.width, vocab,
          Digest(projector.identity()).add(width).add(height).add(max_vectors).add(image.bytes()));
 }
 
@@ -43,19 +43,23 @@ Media::Media(const Projector& owner, const Vocab& vocab, Sound sound) : projecto
              sound.max_seconds);
     }
     if (!are_finite(sound.samples)) fail(Status::invalid_argument, "the audio has samples that are not finite");
-    take(encoder.outline(sound), vocab,
+    take(encoder.outline(sound), encoder.width, vocab,
          Digest(projector.identity()).add(-sound.rate).add(std::as_bytes(sound.samples)));
 }
 
-void Media::take(Outline outline, const Vocab& vocab, const Digest& content) {
+void Media::take(Outline outline, int width, const Vocab& vocab, const Digest& content) {
     const Digest::Words words = content.words();
     for (auto& piece : outline) {
         if (const std::string* const text = std::get_if<std::string>(&piece)) {
             std::ranges::copy(vocab.tokenize(*text, {}, false), std::back_inserter(tokens_));
             continue;
         }
-        stretches_.push_back({static_cast<int>(tokens_.size()), std::move(std::get<Part>(piece))});
-        for (int i = 0; i < stretches_.back().part.n_vectors; ++i) {
+        const int first = static_cast<int>(tokens_.size());
+        const Part& part = stretches_.emplace_back(Stretch{first, std::move(std::get<Part>(piece))}).part;
+        if (part.n_vectors > max_tokens - first)
+            fail(Status::invalid_argument, "the projector would make more than ", max_tokens, " tokens of it");
+        n_bytes_ += std::max(part.source_bytes, sizeof(float) * part.n_vectors * width);
+        for (int i = 0; i < part.n_vectors; ++i) {
             const uint64_t word = words[i / 2 % words.size()] >> i % 2 * 32;
             tokens_.push_back(no_token - 1 - static_cast<Token>(word & 0x3fffffff));
         }
@@ -77,6 +81,7 @@ const Rows& Media::vectors(const Stretch& stretch, Runner& runner) const {
         Rows rows = part.encode(runner);
         if (rows.count() != part.n_vectors) fail(Status::internal, "an encoder gave ", rows.count(), " vectors");
         if (!are_finite(rows.values)) fail(Status::bad_format, "the projector gave values that are not finite");
+        n_bytes_ -= part.source_bytes - std::min(part.source_bytes, sizeof(float) * rows.values.size());
         vectors_[index] = std::move(rows);
         part.encode = nullptr;
         n_encoded_ += part.n_vectors;

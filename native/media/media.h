@@ -12,6 +12,8 @@ namespace llama::media {
 // whatever compares prompts also compares media. Each part is encoded when it is first read. Threads may share it.
 class Media {
 public:
+    static constexpr int max_tokens = 1 << 20;
+
     struct Stretch {
         int first; // among the tokens
         Part part;
@@ -32,17 +34,20 @@ public:
     const Rows& vectors(const Stretch& stretch, Runner& runner) const;
     int n_vectors() const;
     int n_encoded() const { return n_encoded_; }
+    // The most that it will hold from now on: each part's pixels or samples until it is encoded, and then its vectors.
+    size_t n_bytes() const { return n_bytes_; }
 
     const Projector& projector;
 
 private:
-    void take(Outline outline, const Vocab& vocab, const Digest& content);
+    void take(Outline outline, int width, const Vocab& vocab, const Digest& content);
 
     std::vector<Token> tokens_;
     mutable std::mutex mutex_;
     mutable std::vector<Stretch> stretches_; // Encoding lets go of a part's function.
     mutable std::vector<Rows> vectors_;
     mutable std::atomic<int> n_encoded_ = 0;
+    mutable std::atomic<size_t> n_bytes_ = 0;
 };
 
 } // namespace llama::media

@@ -7,6 +7,9 @@ namespace llama::media {
 
 // Some of an image's patches, by their place in its grid, in the order in which a tower takes them.
 struct PatchOrder {
+    // For towers whose rows grow with its square. Published ones merge 2 or 3 patches a side.
+    static constexpr int max_square_side = 4;
+
     // All of them, square by square, so that those which are merged into one vector are neighbours.
     PatchOrder(Size grid, int square_side);
 
@@ -35,6 +38,8 @@ void write_pixels(Checkpoint& checkpoint, Filter usual_filter);
 // A tower that takes squares of one size, and has a learned vector for each place in them.
 class SquareEncoder : public Encoder {
 protected:
+    static constexpr int max_tiles_a_side = 32;
+
     SquareEncoder(const Builder& builder, Filter usual_filter);
 
     // SigLIP's. The side of the squares that are merged afterwards must divide the grid's.

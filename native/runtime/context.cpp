@@ -203,11 +203,12 @@ void Context::run_micro_batch(const Batch& batch, int begin, std::span<const int
         executor_rows_ = rows;
     }
     const Outputs::Places places = outputs_.places(begin, begin + n_rows);
-    const float* const vectors = media_rows_.part_at(begin)
-                                     ? media_rows_.vectors_at(begin, runner_for(batch.media.front().media->projector))
-                                 : batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width
-                                                 : nullptr;
-    const int32_t* const tokens = batch.tokens && !media_rows_.part_at(begin) ? batch.tokens + begin : nullptr;
+    const int32_t* tokens = batch.tokens ? batch.tokens + begin : nullptr;
+    const float* vectors = batch.vectors ? batch.vectors + static_cast<size_t>(begin) * graph_.input_width : nullptr;
+    if (media_rows_.part_at(begin)) {
+        tokens = nullptr;
+        vectors = media_rows_.vectors_at(begin, runner_for(batch.media.front().media->projector));
+    }
 
     find_runs(batch, begin, n_rows, stage);
     MicroBatch micro_batch{

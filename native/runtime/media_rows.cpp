@@ -19,9 +19,8 @@ void MediaRows::locate(const Batch& batch, std::span<const int32_t> positions) {
         }
         if (spots_[i].media) continue;
         fail(Status::invalid_argument, "token ", i,
-             " is a vector of an image or a sound that has not been placed at "
-             "position ",
-             positions[i], " of sequence ", seq);
+             " is a vector of an image or a sound that has not been placed at position ", positions[i], " of sequence ",
+             seq);
     }
     for (int begin = 0, end; !empty() && begin < batch.n_tokens; begin = end) {
         end = end_of(batch, begin);

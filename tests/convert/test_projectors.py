@@ -1,5 +1,6 @@
 """How projectors are written, found and refused."""
 
+import dataclasses
 import json
 import shutil
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 import llama
+from llama._native.media import MediaHandle
 from llama.convert import convert, find_projector
-from media.case import all_cases, write_checkpoint, write_model
+from media.case import all_cases, fixture_path, picture, write_checkpoint, write_model
 from support.checkpoints import change_config
 from support.checkpoints import write_checkpoint as write_text_checkpoint
 from support.tiny_models import write_tiny_model
@@ -157,3 +159,45 @@ def test_a_nested_preprocessor_is_read_too(tmp_path):
     convert(folder, tmp_path / "m.gguf", progress=False)
     stated = gguf.GGUFReader(tmp_path / "mmproj-m.gguf").fields["clip.vision.image_std"].contents()
     assert stated == pytest.approx(settings["image_std"])
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("idefics3", "preproc_image_size", 4096),
+        ("qwen25vl", "spatial_merge_size", 16),
+        ("gemma4", "projector.scale_factor", 16),
+    ],
+)
+def test_settings_that_would_make_any_image_enormous_are_refused(name, key, value, tmp_path):
+    path = write_model(name, tmp_path)
+    odd = rewritten(tmp_path / f"mmproj-{name}.gguf", tmp_path / "odd.gguf", {f"clip.vision.{key}": value})
+    with pytest.raises(llama.ModelFormatError, match=key):
+        modalities(path, mmproj=odd)
+
+
+def test_an_empty_name_is_a_mistake(model):
+    with pytest.raises(ValueError, match="projector's name is empty"):
+        modalities(model, mmproj="")
+
+
+@pytest.mark.parametrize(
+    ("name", "patch_size", "keys", "message"),
+    [
+        ("llava-next", 1, {"image_grid_pinpoints": [1024, 1024]}, "more than 1048576 tokens"),
+        ("qwen2vl", 64, dict.fromkeys(("image_min_pixels", "image_max_pixels"), 1 << 30), "32768 by 32768"),
+    ],
+)
+def test_an_image_that_a_projector_would_make_enormous_is_refused(name, patch_size, keys, message, tmp_path):
+    case, shapes = all_cases()[name], json.loads(fixture_path(name).read_text())["shapes"]
+    for tensor, shape in shapes.items():
+        if "patch_embed" in tensor:
+            shape[-2:] = patch_size, patch_size
+        elif "position_embedding" in tensor:
+            shape[0] = (32 // patch_size) ** 2 + 1
+    config = case.config | {"vision_config": case.config["vision_config"] | {"patch_size": patch_size}}
+    dataclasses.replace(case, config=config).write_checkpoint(tmp_path / "big", shapes)
+    path = convert(tmp_path / "big", tmp_path / "m.gguf", "f32", progress=False)
+    odd = rewritten(tmp_path / "mmproj-m.gguf", tmp_path / "odd.gguf", {f"clip.vision.{k}": keys[k] for k in keys})
+    with pytest.raises(ValueError, match=message):
+        MediaHandle.image(llama.Model(path, mmproj=odd)._handle, picture(8, 8), 1 << 30)

@@ -155,17 +155,30 @@ def test_a_file_or_an_array_that_changes_is_read_again(model, tmp_path):
     assert handle(model, pixels) is not kept
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_ITEMS", 2), ("MAX_BYTES", 40 << 20)])
-def test_the_cache_drops_what_was_used_longest_ago(model, monkeypatch, limit, value):
-    monkeypatch.setattr(cache, limit, value)
+@pytest.mark.parametrize("limit", ["MAX_ITEMS", "MAX_BYTES"])
+def test_the_cache_drops_what_was_used_longest_ago(model, monkeypatch, limit):
+    monkeypatch.setattr(cache, limit, 2 if limit == "MAX_ITEMS" else 2 * handle(model, CAT).n_bytes)
     cat, dog, _, _ = (handle(model, each) for each in (CAT, DOG, CAT, CAT[::-1]))
     assert handle(model, CAT) is cat
     assert handle(model, DOG) is not dog
 
 
+@pytest.mark.parametrize(
+    ("name", "source_bytes", "n_vectors"),
+    [("gemma3", 3 * 34 * 34, 16), ("qwen25vl", 3 * 56 * 56, 4), ("qwen2-audio", 4 * 960_000, 500)],
+)
+def test_pixels_and_samples_count_until_they_are_encoded(name, source_bytes, n_vectors, tmp_path):
+    model = llama.Model(write_model(name, tmp_path))
+    kind, source = ("audio", (np.zeros(960_000), 48000)) if "audio" in name else ("image", picture(56, 56))
+    kept, vector_bytes = media_of(model).handle(Attachment(kind, source, "it")), 4 * n_vectors * model.n_embd
+    assert kept.n_bytes == max(source_bytes, vector_bytes)
+    answer(model, asking({"type": kind, kind: source}))
+    assert kept.n_bytes == vector_bytes
+
+
 def test_recordings_are_kept_by_their_samples_and_their_rate(model, monkeypatch):
     def prepared(_, samples, rate):
-        return SimpleNamespace(n_bytes=0, n_encoded=1, length=len(samples), rate=rate)
+        return SimpleNamespace(n_bytes=0, length=len(samples), rate=rate)
 
     monkeypatch.setattr(cache, "MediaHandle", SimpleNamespace(audio=prepared))
     sources = [saved(tone(), form="FLAC"), (tone(), 16000), (tone(), 8000)]
@@ -233,5 +246,6 @@ def test_llama_cpp_pythons_interface(model, path, tmp_path):
         messages = asking({"type": "image_url", "image_url": {"url": url}})
         reply = llm.create_chat_completion(messages, temperature=0, max_tokens=3, logprobs=True)
         assert [each["logprob"] for each in reply["choices"][0]["logprobs"]["content"]] == expected
+    assert llm.sample(temp=0) >= 0
     with pytest.raises(ValueError, match="mmproj="):
         Llama(path, chat_handler=object())

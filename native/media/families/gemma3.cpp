@@ -41,12 +41,17 @@ public:
 
     Outline outline(ImageView image, int) const override {
         const int square = square_side_ * square_side_;
-        auto encode = [this, square, scaled = resized(image, image_size(), pixels_.filter)](Runner& runner) {
+        Image scaled = resized(image, image_size(), pixels_.filter);
+        const size_t n_bytes = scaled.n_bytes();
+        auto encode = [this, square, scaled = std::move(scaled)](Runner& runner) {
             const Rows features = runner.run(tower_, pixels_.patches(scaled, order_), {order_.index});
             return runner.run(head_, averaged(features, square));
         };
         return {marker,
-                Part{.n_vectors = usual_rows / square, .encode = std::move(encode), .lookahead = Lookahead::everywhere},
+                Part{.n_vectors = usual_rows / square,
+                     .source_bytes = n_bytes,
+                     .encode = std::move(encode),
+                     .lookahead = Lookahead::everywhere},
                 "<end_of_image>"};
     }
 

@@ -43,8 +43,9 @@ int count_positions(const Builder& builder) {
 
 GridEncoder::GridEncoder(Builder& builder)
     : pixels_(builder, Filter::bicubic),
-      square_side_(
-          builder.count("projector.scale_factor", 1, max_square_pixels / pixels_.patch_size, published_square_side)),
+      square_side_(builder.count("projector.scale_factor", 1,
+                                 std::min(PatchOrder::max_square_side, max_square_pixels / pixels_.patch_size),
+                                 published_square_side)),
       usual_budget_(builder.keys.count(budget_key, budgets.front(), budgets.back(), published_budget)),
       lookahead_(lookahead_of(builder)), n_positions_(count_positions(builder)) {
     marker = "<|image|>";
@@ -61,6 +62,7 @@ Outline GridEncoder::outline(ImageView image, int max_vectors) const {
     Image scaled = resized(image, {grid.width * square_pixels, grid.height * square_pixels}, pixels_.filter);
     return {"<|image>",
             Part{.n_vectors = static_cast<int>(grid.area()),
+                 .source_bytes = scaled.n_bytes(),
                  .encode = [this, scaled = std::move(scaled)](Runner& runner) { return encode(runner, scaled); },
                  .lookahead = lookahead_},
             "<image|>"};

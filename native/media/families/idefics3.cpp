@@ -19,7 +19,8 @@ class Idefics3 final : public SquareEncoder {
 public:
     explicit Idefics3(Builder& builder)
         : SquareEncoder(builder, Filter::lanczos), square_side_(builder.count("projector.scale_factor", 1, 16, 2)),
-          longest_(builder.count("preproc_image_size", 0, max_longest_side, 4 * image_side_)),
+          longest_(builder.count("preproc_image_size", 0, std::min(max_longest_side, max_tiles_a_side * image_side_),
+                                 4 * image_side_)),
           splits_(builder.keys.flag(builder.key("llama_engine.splits"), true)),
           tower_(add_siglip(builder, square_side_)), order_({grid_side_, grid_side_}, square_side_),
           head_(builder.stage(builder.sizes.n_embd * square(), [&](Decoder& decoder) {
@@ -73,7 +74,7 @@ private:
     int64_t n_vectors(Size tiled) const { return (tiled.area() / image_size().area() + 1) * usual_rows / square(); }
 
     Part part(Image tile) const {
-        return {usual_rows / square(), [this, tile = std::move(tile)](Runner& runner) {
+        return {usual_rows / square(), tile.n_bytes(), [this, tile = std::move(tile)](Runner& runner) {
                     Rows features = runner.run(tower_, pixels_.patches(tile, order_), {order_.index});
                     return runner.run(head_, joined(std::move(features), square()));
                 }};

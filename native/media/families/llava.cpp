@@ -46,10 +46,11 @@ private:
     std::vector<Size> read_canvases(const Builder& builder) const {
         const std::string key = builder.keys.full_name(builder.key("image_grid_pinpoints"));
         const std::vector<int64_t> sides = builder.keys.metadata.integers(key).value_or(std::vector<int64_t>());
+        const int longest = std::min(Pixels::max_image_size, max_tiles_a_side * image_side_);
         std::vector<Size> canvases;
         for (size_t i = 0; i + 1 < sides.size() && sides[i] != 0; i += 2) {
             for (const int64_t side : {sides[i], sides[i + 1]}) {
-                if (side < 1 || side > std::min(Pixels::max_image_size, 32 * image_side_) || side % image_side_ != 0)
+                if (side < 1 || side > longest || side % image_side_ != 0)
                     fail(Status::bad_format, key, " holds ", side, ", which is not the side of some tiles");
             }
             canvases.push_back({static_cast<int>(sides[i + 1]), static_cast<int>(sides[i])});
@@ -147,15 +148,16 @@ private:
     }
 
     Part overview(Image square) const {
-        return {usual_rows, [this, square = std::move(square)](Runner& runner) { return encode(square, runner); }};
+        return {usual_rows, square.n_bytes(),
+                [this, square = std::move(square)](Runner& runner) { return encode(square, runner); }};
     }
 
     Part tiles(ImageView image, Size canvas) const {
         const Size inner = fitted(image.size, canvas, [](double side) { return static_cast<int>(std::ceil(side)); });
         const Box box = features_within(image.size, canvas);
         const int n_vectors = static_cast<int>(box.size.area()) + box.size.height;
-        return {n_vectors,
-                [=, this, whole = padded(resized(image, inner, pixels_.filter), canvas, {})](Runner& runner) {
+        Image whole = padded(resized(image, inner, pixels_.filter), canvas, {});
+        return {n_vectors, whole.n_bytes(), [=, this, whole = std::move(whole)](Runner& runner) {
                     std::vector<Rows> features;
                     for (int top = 0; top < canvas.height; top += image_side_) {
                         for (int left = 0; left < canvas.width; left += image_side_)

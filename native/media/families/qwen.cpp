@@ -132,7 +132,7 @@ class QwenVl final : public Encoder {
 public:
     QwenVl(Builder& builder, Version version)
         : version_(version), pixels_(builder, Filter::bicubic),
-          square_side_(builder.count("spatial_merge_size", 1, 16, 2)),
+          square_side_(builder.count("spatial_merge_size", 1, PatchOrder::max_square_side, 2)),
           resolution_(builder, vector_side(), version == Version::qwen3 ? 64 : 4),
           window_side_(builder.count("window_size", 1, Pixels::max_image_size, usual_window) / vector_side() *
                        square_side_) {
@@ -146,7 +146,7 @@ public:
         const Size grid = resolution_.grid_for(image.size, max_vectors);
         Image scaled = resized(image, {grid.width * vector_side(), grid.height * vector_side()}, pixels_.filter);
         return {opening,
-                Part{static_cast<int>(grid.area()),
+                Part{static_cast<int>(grid.area()), scaled.n_bytes(),
                      [this, scaled = std::move(scaled)](Runner& runner) { return encode(scaled, runner); }, grid.width},
                 closing};
     }

@@ -93,11 +93,13 @@ protected:
     // A part for each chunk, after `opening`.
     Outline chunks(Sound sound, std::string opening) const {
         const auto recording = std::make_shared<Recording>(sound, n_bins_);
+        const int n_chunks = divide_up(recording->n_rows, chunk_rows);
+        const size_t share = std::max(sound.samples.size_bytes() / n_chunks, sizeof(float) * chunk_frames * n_bins_);
         Outline outline{std::move(opening)};
-        for (int chunk = 0; chunk * chunk_rows < recording->n_rows; ++chunk) {
+        for (int chunk = 0; chunk < n_chunks; ++chunk) {
             const int n_rows = std::clamp(recording->n_rows - chunk * chunk_rows, fewest_rows_, chunk_rows);
             outline.emplace_back(
-                Part{n_rows / rows_per_vector_, [this, recording, chunk, n_rows](Runner& runner) {
+                Part{n_rows / rows_per_vector_, share, [this, recording, chunk, n_rows](Runner& runner) {
                          const Rows frames = recording->frames(chunk, runner.threads());
                          const Rows stemmed = runner.run(*stem_, under_kernel(frames, n_rows * frames_per_row, 1));
                          return project(runner.run(*tower_, under_kernel(stemmed, n_rows, frames_per_row)), runner);
