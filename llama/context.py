@@ -168,6 +168,7 @@ class Context(Owner[ContextHandle]):
         """Keep only the first `length` tokens of a sequence.
 
         A recurrent or windowed model may return to a checkpoint, and compute the rest again when it is next needed.
+        An image whose tokens see each other, as Gemma's do, must be kept whole or not at all.
         """
         self._handle.truncate(self._sequence(seq), integer("length", length, 0))
 

@@ -23,6 +23,9 @@ cdef class ContextHandle:
     cdef int cut(self, int seq, int length) except -1
     cdef int n_computed(self, int seq)
     cdef object behind(self, int seq)
+    cdef int require_media(self, int seq, tokens) except -1
+    cdef list held_media(self, int seq)
+    cdef dict media_after_removal(self, int seq, int start, int stop)
     cdef int catch_up(self, int seq) except -1
     cdef int close_gap(self, int seq, int start, int stop) except -1
     cdef list scope(self, seq)

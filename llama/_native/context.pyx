@@ -64,14 +64,6 @@ cdef list split_lists(joined, int count):
     return lists + [array("i") for _ in range(count - len(lists))]
 
 
-cdef dict media_after_removal(dict media, int start, int stop):
-    for first, item in media.items():
-        end = first + len(item.tokens)
-        if first < start < end or first < stop < end:
-            raise ValueError(f"an image or a sound has tokens {first} to {end}: remove all of them or none")
-    return {at - (stop - start) * (at >= stop): item for at, item in media.items() if not start <= at < stop}
-
-
 cdef int apply_settings(capi.llama_context_params *params, dict settings) except -1:
     """Sets the fields that `settings` names, and leaves the rest."""
     params.type_k = settings.get("type_k", params.type_k)
@@ -197,6 +189,10 @@ cdef class ContextHandle:
             self.check_idle()
             if length > len(self.held[seq]):
                 raise ValueError(f"cannot keep {length} tokens of sequence {seq}, which has {len(self.held[seq])}")
+            for first, end, item in self.held_media(seq):
+                # What is kept may have to be computed again, and then needs the vectors that it sees.
+                if length < end and item.next_cut(length - first) > length - first:
+                    raise ValueError(f"an image has tokens {first} to {end}, which see each other: keep all or none")
             self.cut(seq, length)
 
     def remove(self, int seq, int start, int stop):
@@ -207,13 +203,15 @@ cdef class ContextHandle:
                 raise ValueError(f"cannot remove tokens up to {stop} from sequence {seq}, which has {len(tokens)}")
             if start == stop:
                 return
-            rest = tokens[stop:]
-            moved = media_after_removal(self.media.get(seq, {}), start, stop) if rest else self.media.get(seq, {})
+            if not (rest := tokens[stop:]):
+                return self.truncate(seq, start)
+            moved = self.media_after_removal(seq, start, stop)
             # With a multi-section RoPE, media take fewer positions than they have tokens, so no shift closes their gap.
-            if rest and min(tokens[start:stop]) >= 0 and capi.llama_memory_can_shift(self.memory):
+            if min(tokens[start:stop]) >= 0 and capi.llama_memory_can_shift(self.memory):
                 self.catch_up(seq)
                 self.close_gap(seq, start, stop)
             else:
+                self.require_media(seq, tokens[self.reach(seq, start):start] + rest)
                 self.cut(seq, start)
                 tokens.extend(rest)
             self.media[seq] = moved
@@ -427,9 +425,31 @@ cdef class ContextHandle:
     cdef object behind(self, int seq):
         """The recorded tokens that are to be computed again."""
         tokens = self.held[seq][self.n_computed(seq):]
+        self.require_media(seq, tokens)
+        return tokens
+
+    cdef int require_media(self, int seq, tokens) except -1:
         if tokens and min(tokens) < 0 and not self.media.get(seq):
             raise ValueError(f"sequence {seq} must read an image or a sound again, which its saved state does not hold")
-        return tokens
+        return 0
+
+    cdef list held_media(self, int seq):
+        """The first token, the end and the handle of each. Those that have since been cut off are still placed."""
+        tokens, found = self.held[seq], []
+        for first, item in self.media.get(seq, {}).items():
+            end = first + common_prefix(tokens[first:first + len(item.tokens)], item.tokens)
+            if min(tokens[first:end], default=0) < 0:
+                found.append((first, end, item))
+        return found
+
+    cdef dict media_after_removal(self, int seq, int start, int stop):
+        moved = {}
+        for first, end, item in self.held_media(seq):
+            if first < start < end or first < stop < end:
+                raise ValueError(f"an image or a sound has tokens {first} to {end}: remove all of them or none")
+            if not start <= first < stop:
+                moved[first if first < start else first - (stop - start)] = item
+        return moved
 
     cdef int catch_up(self, int seq) except -1:
         if behind := self.behind(seq):
