@@ -36,6 +36,7 @@ class PrefixCache:
     def give_back(self, seq: int, request: Request) -> None:
         self._stepper.leave(seq)
         self._context.rewind(seq, self._context.length(seq))  # A copy would compute what is owed, with no room made.
+        self._context.place(seq, {})  # Only the model's cache of media, which has a limit, is to keep them.
         self._idle[seq] = request.n_prompt
 
     def make_room(self, count: int) -> int:

@@ -57,8 +57,11 @@ class Scheduler:
         try:
             outcomes = self._stepper.step(shares)
         except Exception as error:  # noqa: BLE001  Likewise.
-            has_relief = isinstance(error, (MemoryError, BackendError)) and self._shed_memory()
-            return {} if has_relief else {run.request: [error] for run in shares}
+            if isinstance(error, (MemoryError, BackendError)) and self._shed_memory():
+                return {}
+            # The projector may be what failed, so the others try again without it.
+            suspects = [run for run, count in read.items() if run.reads_media(count)]
+            return {run.request: [error] for run in suspects or shares}
         if len(read) < len(shares):
             self._pacer.record(read, perf_counter() - start)
         self.n_steps += 1

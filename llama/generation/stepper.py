@@ -51,6 +51,10 @@ class Run:
     def n_pending(self) -> int:
         return len(self.request.tokens) - self.n_computed
 
+    def reads_media(self, count: int) -> bool:
+        """Whether its next `count` tokens have vectors of an image or a sound among them."""
+        return min(self.request.tokens[self.n_computed : self.n_computed + count], default=0) < 0
+
     def n_rows(self, count: int) -> int:
         """How many of its next `count` tokens need logits. They are the last ones."""
         n_scored = self.request.n_scored
