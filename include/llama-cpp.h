@@ -50,4 +50,9 @@ struct llama_outline_deleter {
 };
 using llama_outline_ptr = std::unique_ptr<llama_outline, llama_outline_deleter>;
 
+struct llama_media_deleter {
+    void operator()(llama_media *handle) const noexcept { llama_media_free(handle); }
+};
+using llama_media_ptr = std::unique_ptr<llama_media, llama_media_deleter>;
+
 #endif // LLAMA_CPP_H
