@@ -15,11 +15,14 @@ from llama.cli.options import checked_by
 from llama.cli.parsing import UsageError
 from llama.cli.simulating import announce_calibration
 from llama.cli.streams import note
+from llama.convert.files import quote, quote_some
+from llama.convert.source import FILE_SUFFIXES
 from llama.errors import ModelNotFoundError
 
 if TYPE_CHECKING:
     from llama.fit import Machine
     from llama.fit.models.catalogue import Catalogue
+    from llama.fit.models.records import Family
     from llama.fit.ranking import Pick
 
 AUTO = "auto"
@@ -69,6 +72,24 @@ def announced_catalogue(refresh: bool = False, **more: Any) -> "Catalogue":
 
 def is_auto(source: str) -> bool:
     return source == AUTO and not os.path.lexists(AUTO)
+
+
+def is_bare_name(model: str) -> bool:
+    is_path_like = any(mark in model for mark in "/\\:~") or model.lower().endswith(FILE_SUFFIXES)
+    return bool(model) and not is_path_like and not os.path.lexists(model)
+
+
+def family_named(name: str, catalogue: "Catalogue") -> "Family":
+    """By its whole name, or a part that no other has."""
+    from llama.fit.models.names import key_of
+
+    key = key_of(name)
+    partly = [family for family in catalogue.families if key in family.key]
+    found = [family for family in partly if family.key == key] or partly
+    if len(found) != 1:
+        others = f"it could be {quote_some([each.name for each in found], 8)}" if found else "give it as ORG/REPO"
+        raise ModelNotFoundError(f"{quote(name)} is neither a file nor the name of one known model: {others}")
+    return found[0]
 
 
 def chosen(source: str, loading: Mapping[str, Any], n_ctx: int | None) -> str:

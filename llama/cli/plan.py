@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from llama._settings import DEFAULT_CHECKPOINTS
 from llama.cli import options
+from llama.cli.choosing import announced_catalogue, family_named, is_bare_name
 from llama.cli.groups import with_flags
 from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
 from llama.cli.streams import note, write
@@ -29,7 +30,9 @@ _SIZE = re.compile(r"(\d{1,5}(?:\.\d{1,3})?[MBT])(?:-A(\d{1,5}(?:\.\d{1,3})?[MBT
 def plan(
     model: Annotated[
         str,
-        Argument(metavar="MODEL", help="What -m takes, a config.json, or only a size, such as 70B or 30B-A3B."),
+        Argument(
+            metavar="MODEL", help="What -m takes, a config.json, a name from `llama which`, or a size: 70B, 30B-A3B."
+        ),
     ],
     machine: "Machine",
     n_ctx: ContextLength = None,
@@ -90,10 +93,13 @@ def _described(model: str) -> tuple["Description", Sequence[str]]:
     from llama.convert.quants import quant_of
     from llama.convert.source import parse_source
     from llama.fit import Description, describe
+    from llama.fit.models.variants import describe_family
 
     if (size := _SIZE.fullmatch(model)) and not os.path.lexists(model):
         total, active = (int(float(n[:-1]) * 1000 ** " KMBT".index(n[-1].upper())) for n in size.groups(size[1]))
         return Description.from_counts(total, active, name=model), []
+    if is_bare_name(model):
+        return describe_family(family_named(model, announced_catalogue())), []
     description, wanted = describe(model), parse_source(model).quant
     if not wanted:
         return description, []

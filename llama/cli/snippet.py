@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from llama.cli import options
-from llama.cli.choosing import announced_catalogue, is_auto, ranking_arguments
+from llama.cli.choosing import announced_catalogue, family_named, is_auto, is_bare_name, ranking_arguments
 from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
 from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
 from llama.cli.streams import note, write
-from llama.convert.files import quote, quote_some
+from llama.convert.files import quote
 from llama.convert.source import parse_source
 from llama.errors import ModelNotFoundError
 
@@ -51,7 +51,7 @@ def snippet(
     machine: "Machine",
 ) -> None:
     """Print a Python program that runs a model."""
-    if is_auto(model) or _is_bare_name(model):
+    if is_auto(model) or is_bare_name(model):
         from llama.fit.estimates import USUAL_N_CTX
 
         n_ctx = n_ctx or USUAL_N_CTX
@@ -69,11 +69,6 @@ def snippet(
     write(program)
 
 
-def _is_bare_name(model: str) -> bool:
-    is_path_like = any(mark in model for mark in "/\\:~") or model.lower().endswith(".gguf")
-    return bool(model) and not is_path_like and not Path(model).exists()
-
-
 def _given_source(model: str, mix: str | None) -> str:
     place, quant = parse_source(model)
     if mix and (quant or (isinstance(place, Path) and not place.is_dir())):
@@ -83,21 +78,14 @@ def _given_source(model: str, mix: str | None) -> str:
 
 
 def _best_source(name: str | None, machine: "Machine", n_ctx: int, wishes: dict[str, Any]) -> str:
-    from llama.fit.models.names import key_of
     from llama.fit.models.variants import describe_family
     from llama.fit.ranking import rank
 
     catalogue = announced_catalogue()
     among = None
     if name is not None:
-        key = key_of(name)
-        partly = [family for family in catalogue.families if key in family.key]
-        found = [family for family in partly if family.key == key] or partly
-        if len(found) != 1:
-            others = f"it could be {quote_some([each.name for each in found], 8)}" if found else "give it as ORG/REPO"
-            raise ModelNotFoundError(f"{quote(name)} is neither a file nor the name of one known model: {others}")
-        describe_family(found[0])
-        among = [found[0].repo]
+        describe_family(family := family_named(name, catalogue))  # It says so if the model cannot be run.
+        among = [family.repo]
     announce_calibration(machine)
     if not (picks := rank(machine, top=1, n_ctx=n_ctx, among=among, catalogue=catalogue, **wishes).picks):
         subject = f"no file of {quote(name)}" if name else "no known model"

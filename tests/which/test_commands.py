@@ -136,6 +136,14 @@ def test_a_snippet_for_a_name_has_the_file_that_suits(run):
     assert 'Model("a/b:Q5_K_M")' in run("snippet", "a/b", "--quant", "q5_k")[1]
 
 
+def test_a_listed_name_is_planned_as_it_was_ranked(run):
+    pick = json.loads(run("which", *CARD, "--top", 1, "--json")[1])["picks"][0]
+    name, quant = pick["model"].partition("/")[2], pick["variant"]["quant"]
+    assert json.loads(run("plan", name, *CARD, "-q", quant, "--card", "none", "--json")[1])["quants"] == [
+        pick["estimate"]
+    ]
+
+
 @pytest.mark.usefixtures("with_card")
 class TestAuto:
     def test_it_tells_the_size_before_it_downloads(self, run, web):

@@ -192,7 +192,8 @@ def test_a_network_that_hangs_is_given_up_at_once(web, monkeypatch):
     monkeypatch.setattr(catalogue, "PROBE_SECONDS", 0.1)
     web.hanging = ""
     start = time.monotonic()
-    assert states(load_catalogue())["Hugging Face"] == ("bundled", "the Hub is out of reach: no answer in 0.1 s")
+    cause = "the Hub is out of reach: no answer in 0.1 s (--refresh waits longer)"
+    assert states(load_catalogue())["Hugging Face"] == ("bundled", cause)
     assert time.monotonic() - start < 5
     assert len(web.requests) <= 1
 

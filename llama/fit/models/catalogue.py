@@ -163,7 +163,8 @@ def _probe(meanwhile: Callable[[], object]) -> str | None:
     outcome = web.attempt(partial(web.read_once, f"{endpoint}/api/models?limit=1"), PROBE_SECONDS, meanwhile)
     if not isinstance(outcome, Exception) or getattr(outcome, "code", None) == 429:
         return None
-    return f"the Hub is out of reach: {web.explain(outcome)}"
+    advice = " (--refresh waits longer)" if isinstance(outcome, TimeoutError) else ""
+    return f"the Hub is out of reach: {web.explain(outcome)}{advice}"
 
 
 @cache
