@@ -47,6 +47,8 @@ class Description:
             )
         except ModelFormatError as error:
             raise type(error)(f"'{name}' cannot be run: {error}") from error
+        except ValueError as error:  # such as a NUL in its architecture's name
+            raise ModelFormatError(f"'{name}' cannot be run: {error}") from error
 
         sizes = self._outline.sizes()
         if sizes.n_layers > MOST_LAYERS:

@@ -82,6 +82,8 @@ def test_what_cannot_be_run_says_so(tmp_path):
         Description.from_config({"model_type": "abacus"}, name="org/new")
     with pytest.raises(llama.UnsupportedModelError, match="architecture 'abacus'"):
         describe(write_tiny_model(tmp_path / "a.gguf", metadata={"general.architecture": "abacus"}))
+    with pytest.raises(llama.ModelFormatError, match="NUL"):
+        describe(write_tiny_model(tmp_path / "b.gguf", metadata={"general.architecture": "lla\0ma"}))
     with pytest.raises(llama.ModelFormatError, match="hidden_size"):
         Description.from_config(CONFIGS["Qwen3-4B"] | {"hidden_size": "wide"})
     with pytest.raises(llama.ModelFormatError, match="4096 layers"):
