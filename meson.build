@@ -19,9 +19,22 @@ project(
 cpp = meson.get_compiler('cpp')
 fs = import('fs')
 threads = dependency('threads')
+is_windows = host_machine.system() == 'windows'
 
 # A compiler that fuses a multiply and an add in one loop and not in another would break the same-bits promise.
 add_project_arguments(cpp.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'), language: 'cpp')
+
+if cpp.get_argument_syntax() != 'gcc'
+  error('The kernels are written with GNU vector extensions. On Windows, build with MinGW-w64: see docs/platforms.md')
+endif
+if is_windows
+  # The compiler's own libraries go inside ours, which then needs only what comes with Windows.
+  add_project_link_arguments('-static', language: ['c', 'cpp'])
+  if cpp.get_id() == 'gcc'
+    # There GCC spills AVX registers with aligned moves to a stack that it does not align. This needs binutils 2.38.
+    add_project_arguments('-Wa,-muse-unaligned-vector-move', language: 'cpp')
+  endif
+endif
 
 if get_option('emulate_tiers')
   add_project_arguments('-DLLAMA_EMULATES_TIERS', language: 'cpp')
@@ -39,7 +52,7 @@ if get_option('python')
   library_dir = python.get_install_dir() / 'llama' / '_native'
   header_dir = library_dir / 'include'
 else
-  library_dir = get_option('libdir')
+  library_dir = get_option(is_windows ? 'bindir' : 'libdir')
   header_dir = get_option('includedir')
 endif
 
@@ -59,7 +72,7 @@ engine_library = shared_library(
   link_depends: exports,
   soversion: 1,
   install: true,
-  install_dir: library_dir,
+  kwargs: get_option('python') ? {'install_dir': library_dir} : {},
 )
 engine_dependency = declare_dependency(include_directories: public_includes, link_with: engine_library)
 
@@ -80,7 +93,8 @@ foreach name, settings : plugins
     cpp_args: plugin_defines,
     gnu_symbol_visibility: 'inlineshidden',
     link_args: export_args == [] ? [] : ['-Wl,--version-script=' + plugin_exports, '-Wl,--no-undefined'],
-    name_suffix: 'so',
+    vs_module_defs: 'native/backends/gpu/exports.def',
+    name_suffix: is_windows ? 'dll' : 'so',
     install: true,
     install_dir: library_dir,
     kwargs: settings,
@@ -89,6 +103,28 @@ endforeach
 summary('GPU plug-ins', plugins.keys(), list_sep: ', ')
 
 install_subdir('include', install_dir: header_dir, strip_directory: true, exclude_files: '.clang-format')
+
+summary_line = 'A fast, reproducible engine for running language models on your own machine'
+if get_option('python')
+  # A wheel may be put anywhere, and cannot hold the unversioned link that -l looks for.
+  library_file = '${libdir}' / fs.name(engine_library.full_path())
+  configure_file(
+    input: 'wheels/llama-engine.pc.in',
+    output: 'llama-engine.pc',
+    configuration: {
+      'description': summary_line,
+      'version': meson.project_version(),
+      'libs': is_windows ? library_file : library_file + ' -Wl,-rpath,${libdir}',
+    },
+    install_dir: library_dir / 'pkgconfig',
+  )
+else
+  import('pkgconfig').generate(
+    name: 'llama-engine',
+    description: summary_line,
+    libraries: ['-L${libdir}', '-lllama-engine'],
+  )
+endif
 
 if get_option('python')
   add_languages('cython', native: false)

@@ -4,6 +4,10 @@ core_libraries = []
 kernel_libraries = []
 capi_sources = []
 
+# What differs between systems is in a folder of this name, in base/ and gguf/.
+system = is_windows ? 'windows' : 'posix'
+dl = is_windows ? [] : dependency('dl')
+
 # The layers, lowest first. Each includes only those before it, and lists its files in core_sources.
 layers = ['base', 'quant', 'gguf', 'graph', 'backends', 'text', 'sampling', 'memory', 'model', 'media', 'runtime']
 foreach layer : layers
@@ -14,7 +18,7 @@ foreach layer : layers
     core_sources,
     # Plug-ins are opened at run time, and must be of this version.
     cpp_args: layer == 'backends' ? ['-DLLAMA_VERSION="@0@"'.format(meson.project_version())] : [],
-    dependencies: [threads, dependency('dl')],
+    dependencies: [threads, dl],
     kwargs: core_settings,
   )
 endforeach

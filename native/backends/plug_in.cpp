@@ -1,14 +1,13 @@
 #include "backends/plug_in.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 
 #include "backends/gpu/backend.h"
 #include "base/error.h"
+#include "base/module.h"
+#include "base/path.h"
 
 namespace llama {
 namespace {
@@ -23,27 +22,26 @@ int score_of(gpu::DeviceInfo::Kind kind, std::string_view api) {
 
 std::vector<std::filesystem::path> module_folders() {
     std::vector<std::filesystem::path> folders;
-    if (const char* const named = std::getenv("LLAMA_BACKEND_PATH"); named && *named) folders.emplace_back(named);
-    if (Dl_info library; dladdr(reinterpret_cast<void*>(&module_folders), &library) && library.dli_fname) {
-        folders.push_back(std::filesystem::absolute(library.dli_fname).parent_path());
+    if (const auto named = path_in_environment("LLAMA_BACKEND_PATH"); !named.empty()) folders.push_back(named);
+    if (const std::string library = own_module_path(); !library.empty()) {
+        folders.push_back(std::filesystem::absolute(path_of(library)).parent_path());
     }
     return folders;
 }
 
 std::string find_module(std::string_view api) {
     for (const std::filesystem::path& folder : module_folders()) {
-        const std::filesystem::path path = folder / concat("libllama-engine-", api, ".so");
-        if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
+        const std::filesystem::path path = folder / concat("libllama-engine-", api, module_suffix);
+        if (std::error_code ignored; std::filesystem::exists(path, ignored)) return text_of(path);
     }
     fail(Status::backend, "this build has no ", api, " plug-in");
 }
 
-// The module is never unloaded, because drivers leave threads behind.
 gpu::Driver& load_driver(std::string_view api) {
     const std::string path = find_module(api);
-    void* const module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (!module) fail(Status::backend, "its plug-in does not load: ", dlerror());
-    auto* const find_driver = reinterpret_cast<gpu::FindDriver*>(dlsym(module, gpu::find_driver_symbol));
+    void* const module = open_module(path);
+    if (!module) fail(Status::backend, "its plug-in does not load: ", module_error());
+    auto* const find_driver = reinterpret_cast<gpu::FindDriver*>(find_symbol(module, gpu::find_driver_symbol));
     gpu::Driver* const driver = find_driver ? find_driver(LLAMA_VERSION) : nullptr;
     if (!driver) fail(Status::backend, "'", path, "' is not a plug-in of version ", LLAMA_VERSION);
     if (driver->name() != api) fail(Status::backend, "'", path, "' is the plug-in for ", driver->name());

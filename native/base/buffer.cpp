@@ -1,13 +1,12 @@
 #include "base/buffer.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/pages.h"
 
 namespace llama {
 
@@ -29,23 +28,18 @@ bool can_spare(size_t size) {
 
 Buffer::Buffer(size_t size, const char* purpose) {
     if (size == 0) return;
-    void* const start =
-        can_spare(size) ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
-    if (start == MAP_FAILED) {
+    data_ = can_spare(size) ? allocate_pages(size) : nullptr;
+    if (!data_) {
         fail(Status::out_of_memory, "out of memory: cannot allocate ", divide_up(size, size_t{1} << 20), " MiB for ",
              purpose);
     }
-#ifdef MADV_HUGEPAGE
-    madvise(start, size, MADV_HUGEPAGE);
-#endif
-    data_ = static_cast<std::byte*>(start);
     size_ = size;
 }
 
-bool Buffer::lock() const { return data_ && mlock(data_, size_) == 0; }
+bool Buffer::lock() const { return data_ && lock_pages(data_, size_); }
 
 Buffer::~Buffer() {
-    if (data_) munmap(data_, size_);
+    if (data_) free_pages(data_, size_);
 }
 
 } // namespace llama

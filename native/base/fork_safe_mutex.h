@@ -1,6 +1,8 @@
 #pragma once
 
+#ifndef _WIN32
 #include <pthread.h>
+#endif
 
 #include <mutex>
 
@@ -11,8 +13,10 @@ namespace llama {
 template <class Purpose>
 std::mutex& fork_safe_mutex() {
     static std::mutex mutex;
+#ifndef _WIN32
     [[maybe_unused]] static const int hooked =
         pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+#endif
     return mutex;
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 // The fields of the pool's state.
 constexpr uint64_t members = 0xffff;
-constexpr uint64_t open = 1 << 16;
+constexpr uint64_t joinable = 1 << 16;
 constexpr uint64_t stopping = 1 << 17;
 constexpr uint64_t one_loop = 1 << 18;
 
@@ -89,7 +89,7 @@ void ThreadPool::run(int n_tasks, const void* closure, Call call) {
     }
     closure_ = closure;
     call_ = call;
-    state_ += one_loop | open;
+    state_ += one_loop | joinable;
     if (sleepers_ > 0) {
         ++alarm_;
         alarm_.notify_all();
@@ -97,7 +97,7 @@ void ThreadPool::run(int n_tasks, const void* closure, Call call) {
 
     take_tasks(0);
 
-    uint64_t state = state_ -= open;
+    uint64_t state = state_ -= joinable;
     for (Spinner spinner; state & members; state = state_) spinner.spin();
 }
 
@@ -127,7 +127,7 @@ uint64_t ThreadPool::await_loop_after(uint64_t loop) {
 void ThreadPool::serve(int thread) {
     for (uint64_t state = 0; !(state & stopping);) {
         state = await_loop_after(state / one_loop);
-        while (state & open) {
+        while (state & joinable) {
             if (!state_.compare_exchange_weak(state, state + 1)) continue;
             take_tasks(thread);
             --state_;

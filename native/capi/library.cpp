@@ -32,9 +32,10 @@ const char* llama_version(void) { return LLAMA_VERSION; }
 
 const char* llama_print_system_info(void) {
     return guard_pointer([] {
-        thread_local std::string line;
-        line = concat(find_backend("cpu").description(), ", ", usable_cores(), " cores");
-        return line.c_str();
+        thread_local char line[512]; // MinGW frees a thread's variables before it runs their destructors.
+        const std::string text = concat(find_backend("cpu").description(), ", ", usable_cores(), " cores");
+        line[text.copy(line, sizeof line - 1)] = '\0';
+        return static_cast<const char*>(line);
     });
 }
 

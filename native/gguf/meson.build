@@ -7,4 +7,5 @@ core_sources += files(
   'split.cpp',
   'staged_file.cpp',
   'writer.cpp',
+  system / 'disk.cpp',
 )

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <system_error>
 
 namespace llama::gguf {
 
@@ -26,7 +27,8 @@ private:
     void seal();
     void publish();
     void require_open() const;
-    [[noreturn]] void abandon(int error_code);
+    void require(bool succeeded); // of a call to the disk
+    [[noreturn]] void abandon(std::error_code error);
     void discard() noexcept;
 
     std::string path_; // as given, for messages

@@ -1,10 +1,9 @@
 #include "model/outline.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "model/architecture.h"
 #include "model/quantize/placement.h"
 
@@ -40,7 +39,7 @@ int n_tokens_in(const gguf::Metadata& metadata) {
 // Only its tensors tell which of the optional ones a checkpoint has. Biases that no setting asks for are rare.
 bool is_likely(const TensorSpec& spec, const std::string& recipes, const gguf::Metadata& metadata) {
     if (spec.name == "output.weight") return !*metadata.flag("checkpoint.tied");
-    const auto covers = [&](const std::string& glob) { return fnmatch(glob.c_str(), recipes.c_str(), 0) == 0; };
+    const auto covers = [&](const std::string& glob) { return matches_glob(glob, recipes); };
     return spec.part == TensorSpec::Part::weight && std::ranges::none_of(*metadata.texts("checkpoint.ignored"), covers);
 }
 

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/path.h"
 #include "gguf/staged_file.h"
 #include "memory/crc32.h"
 #include "memory/saved_sequences.h"
@@ -29,10 +30,11 @@ Kind kind_of(StateScope scope, const MemoryLayout& layout) {
 
 // A slip in a path must not cost a model or a document. StagedFile judges what is not a regular file.
 void require_replaceable(const std::string& path) {
+    const std::filesystem::path file = path_of(path);
     std::error_code error;
-    if (!std::filesystem::is_regular_file(path, error) || std::filesystem::file_size(path, error) == 0) return;
+    if (!std::filesystem::is_regular_file(file, error) || std::filesystem::file_size(file, error) == 0) return;
     std::string start(magic.size(), '\0');
-    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
     if (start != magic) fail(Status::invalid_argument, "'", path, "' is not a saved state, so it is not replaced");
 }
 

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/digest.h"
+#include "base/glob.h"
 #include "base/machine.h"
 #include "base/thread_pool.h"
 #include "check.h"
@@ -31,9 +32,11 @@ TEST(every_task_runs_once_and_no_thread_number_is_shared) {
 TEST(an_idle_pool_sleeps_and_wakes) {
     ThreadPool pool(3);
     usleep(100'000);
+#ifndef _WIN32 // whose clock() is the wall's
     const std::clock_t before = std::clock();
     usleep(200'000);
     CHECK(std::clock() - before < CLOCKS_PER_SEC / 20);
+#endif
 
     // Each task waits for the others, so this ends only if every thread wakes.
     std::atomic<int> arrived = 0;
@@ -42,6 +45,7 @@ TEST(an_idle_pool_sleeps_and_wakes) {
     });
 }
 
+#ifndef _WIN32
 TEST(control_groups_of_both_versions) {
     const auto root = std::filesystem::temp_directory_path() / concat("llama-cgroups-", getpid());
     const auto write = [&](const char* name, const char* text) {
@@ -70,6 +74,26 @@ TEST(control_groups_of_both_versions) {
     CHECK(v2.cores == 2.5 && v2.memory_left == 3096 && v2.swap_left == 0);
     CHECK(v1.cores == 0.5 && v1.memory_left == 8000 && v1.swap_left == 1000);
     CHECK(!none.cores && !none.memory_left);
+}
+#endif
+
+TEST(the_machine_is_known) {
+    CHECK(usable_cores() >= 1 && usable_cores() <= static_cast<int>(std::thread::hardware_concurrency()));
+    CHECK(total_memory() > uint64_t{1} << 28 && usable_memory() <= total_memory());
+    CHECK(!cpu_name().empty());
+}
+
+TEST(globs_are_those_of_the_shell) {
+    const std::string name = "blk.12.ffn_up]-*";
+    for (const char* glob : {"*", "blk.*", "*.??.*", "*[0-9].f*", "blk.[!0][^3]*", "*[[:digit:]]*", "*[]]-\\*",
+                             "*[x-]?", "**b*k*f*_up]-[*]**"}) {
+        CHECK(matches_glob(glob, name), glob);
+    }
+    for (const char* glob :
+         {"", "blk", "?blk*", "*.?.*", "*[3-9]*", "*[[:upper:]]*", "*[!*]", "blk[.*", "*\\?", "*\\"}) {
+        CHECK(!matches_glob(glob, name), glob);
+    }
+    CHECK(matches_glob("", "") && matches_glob("a[b", "a[b") && matches_glob("*", "a/.b"));
 }
 
 TEST(halves_round_to_nearest_even) {

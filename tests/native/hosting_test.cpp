@@ -1,5 +1,7 @@
 // GPUs that leave matrices on the host, held against the same GPU with all of them.
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 
 #include <atomic>
 #include <future>
@@ -315,6 +317,7 @@ TEST(hosting_goes_on_after_an_abort_in_a_segment_or_a_step) {
     }
 }
 
+#ifndef _WIN32
 TEST(hosting_refuses_a_child_that_was_forked_in_another_contexts_turn) {
     for (const Gpu* gpu : test::tested_gpus()) {
         const Sample sample(Sample::Kind::experts);
@@ -335,3 +338,4 @@ TEST(hosting_refuses_a_child_that_was_forked_in_another_contexts_turn) {
         CHECK(status == 0, status);
     }
 }
+#endif

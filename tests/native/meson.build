@@ -6,12 +6,15 @@ test(
   timeout: 600,
 )
 
+test('files', executable('files-test', 'files_test.c', dependencies: engine_dependency), workdir: meson.current_build_dir())
+
 test('tiers share no symbols', find_program('tier_symbols.py'), args: kernel_libraries)
 
 if 'cuda' in plugins
   subdir('cuda')
 endif
 
-if plugin_modules.length() > 0
+# These fork, and stand in for the system's loader.
+if plugin_modules.length() > 0 and not is_windows
   subdir('devices')
 endif

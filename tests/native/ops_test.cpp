@@ -44,7 +44,7 @@ void compare(const Graph& graph, const std::vector<float>& vectors, int n_tokens
         CHECK(run(graph, subject.chosen(), vectors, n_tokens, {.copy = LoadOptions::Copy::never}) == actual, what,
               " on ", subject.name);
     }
-    unsetenv("LLAMA_CPU_TIER");
+    test::set_variable("LLAMA_CPU_TIER", nullptr);
 }
 
 std::vector<TypeInfo> runnable_types() {

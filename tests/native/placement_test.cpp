@@ -270,8 +270,8 @@ TEST(the_best_gpus_are_chosen_once_each) {
 
     const gpu::DeviceInfo withheld{"NVIDIA H100", discrete, 1, {4}};
     const bool was_set = std::getenv("CUDA_VISIBLE_DEVICES");
-    setenv("CUDA_VISIBLE_DEVICES", "0", false);
+    if (!was_set) test::set_variable("CUDA_VISIBLE_DEVICES", "0");
     const std::string chosen = best_of({withheld, other}, {card});
-    if (!was_set) unsetenv("CUDA_VISIBLE_DEVICES");
+    if (!was_set) test::set_variable("CUDA_VISIBLE_DEVICES", nullptr);
     CHECK(chosen == "cuda:0,vulkan:1", chosen);
 }

@@ -94,7 +94,7 @@ struct Bench {
                 CHECK(!subject.tier || in_runs == actual, subject.name, " in runs of ", longest);
             }
         }
-        unsetenv("LLAMA_CPU_TIER");
+        test::set_variable("LLAMA_CPU_TIER", nullptr);
     }
 
     Random& random;

@@ -8,6 +8,7 @@
 #include "backends/cpu/tiers.h"
 #include "backends/gpu/backend.h"
 #include "backends/registry.h"
+#include "environment.h"
 
 namespace llama::test {
 
@@ -19,7 +20,7 @@ struct Subject {
     std::shared_ptr<gpu::Device> device = {}; // held open, so that it compiles each kernel once
 
     const Backend& chosen() const {
-        if (tier) setenv("LLAMA_CPU_TIER", tier, true);
+        if (tier) set_variable("LLAMA_CPU_TIER", tier);
         return *backend;
     }
 };

@@ -1,14 +1,20 @@
 #include "backends/vulkan/api.h"
 
-#include <dlfcn.h>
+#include "base/module.h"
 
 namespace llama::vulkan {
 namespace {
 
+#ifdef _WIN32
+constexpr char loader_name[] = "vulkan-1.dll";
+#else
+constexpr char loader_name[] = "libvulkan.so.1";
+#endif
+
 Api load_api() {
-    void* loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!loader) fail(Status::backend, "no Vulkan loader was found (", dlerror(), ")");
-    const auto address_of = reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(loader, "vkGetInstanceProcAddr"));
+    void* loader = open_module(loader_name);
+    if (!loader) fail(Status::backend, "no Vulkan loader was found (", module_error(), ")");
+    const auto address_of = reinterpret_cast<PFN_vkGetInstanceProcAddr>(find_symbol(loader, "vkGetInstanceProcAddr"));
 
     Api loaded;
     const auto find = [&](const char* name) {

@@ -1,11 +1,10 @@
 #include "model/quantize/plan.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "base/log.h"
 #include "model/hyperparameters.h"
 #include "model/quantize/placement.h"
@@ -23,7 +22,7 @@ bool matches(std::string_view pattern, const std::string& name) {
     const bool at_start = pattern.starts_with('^'), at_end = pattern.ends_with('$');
     pattern.remove_prefix(at_start);
     pattern.remove_suffix(at_end);
-    return fnmatch(concat(at_start ? "" : "*", pattern, at_end ? "" : "*").c_str(), name.c_str(), 0) == 0;
+    return matches_glob(concat(at_start ? "" : "*", pattern, at_end ? "" : "*"), name);
 }
 
 std::optional<Type> pinned_type(const gguf::TensorInfo& tensor, const Placement& placement,

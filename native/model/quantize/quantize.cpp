@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/fallible_loop.h"
+#include "base/path.h"
 #include "gguf/split.h"
 #include "gguf/writer.h"
 #include "quant/encode/encoder.h"
@@ -125,7 +126,7 @@ private:
 void require_apart(const gguf::File& model, const std::string& output) {
     for (const gguf::File::Part& part : model.parts()) {
         std::error_code absent;
-        if (std::filesystem::equivalent(part.path, output, absent)) {
+        if (std::filesystem::equivalent(path_of(part.path), path_of(output), absent)) {
             fail(Status::invalid_argument, "the output '", output, "' is the same file as the input");
         }
     }

@@ -5,7 +5,7 @@ has_slang = generator_python.found() and run_command(generator_python, generator
 has_kernels = has_slang or fs.is_dir('../generated')
 lacks_kernels = 'the GPU kernels need Slang: pip install -r native/backends/gpu/requirements.txt'
 
-if generator_python.found()
+if generator_python.found() and find_program('sh', required: false).found()
   in_dist = '"$MESON_PROJECT_DIST_ROOT"/native/backends/gpu/generate.py'
   meson.add_dist_script('sh', '-c', '"$0" -B ' + in_dist, generator_python.full_path())
 endif
