@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from llama.chat.calls import ToolCall
+from llama.cli.console import discard_typing, open_screen
 from llama.cli.parsing import UsageError
 from llama.cli.streams import note
 from llama.mcp.config import McpSettings
@@ -92,8 +92,12 @@ def signals_as_exits() -> Iterator[None]:
     def leave(number: int, _frame: object) -> NoReturn:
         sys.exit(128 + number)
 
+    if sys.platform == "win32":
+        hang_up = signal.SIGBREAK
+    else:
+        hang_up = signal.SIGHUP
     with ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGTERM, hang_up):
             if signal.getsignal(number) == signal.SIG_DFL:
                 stack.callback(signal.signal, number, signal.signal(number, leave))
         yield
@@ -101,11 +105,8 @@ def signals_as_exits() -> Iterator[None]:
 
 def _ask(question: str) -> str:
     """On the terminal itself, wherever stderr has been sent."""
-    import termios
-
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-    descriptor = os.open(os.ttyname(sys.stdin.fileno()), os.O_WRONLY | os.O_NOCTTY)
-    with os.fdopen(descriptor, "w", encoding=sys.stdin.encoding, errors="backslashreplace") as screen:
+    discard_typing()  # What was typed before the question is no answer to it.
+    with open_screen(errors="backslashreplace") as screen:
         print(question, end="", file=screen, flush=True)
         if not (line := sys.stdin.readline()).endswith("\n"):
             print(file=screen)

@@ -11,23 +11,31 @@ from typer import Option
 from llama import _native
 from llama.cli.parsing import UsageError
 
-LIBRARY = "libllama-engine.1.dylib" if sys.platform == "darwin" else "libllama-engine.so.1"
+LIBRARY = {"darwin": "libllama-engine.1.dylib", "win32": "libllama-engine-1.dll"}.get(
+    sys.platform, "libllama-engine.so.1"
+)
 
 
 def config(
     cflags: Annotated[bool, Option("--cflags", help="Print the compiler's flags.")] = False,
     libs: Annotated[bool, Option("--libs", help="Print the linker's flags.")] = False,
+    pkgconfigdir: Annotated[bool, Option("--pkgconfigdir", help="Print the folder for PKG_CONFIG_PATH.")] = False,
 ) -> None:
     """Print the flags that build a C or C++ program with the library."""
-    if not (cflags or libs):
-        raise UsageError("give --cflags, --libs or both")
+    if pkgconfigdir == (cflags or libs):
+        raise UsageError("give --cflags, --libs or both, or else --pkgconfigdir")
+    if pkgconfigdir:
+        print(_installed("pkgconfig/llama-engine.pc").parent)
+        return
     flags = []
     if cflags:
-        flags.append(f"-I{_installed('include/llama.h').parent}")
+        flags.append(f"-I{_installed('include/llama.h').parent.as_posix()}")
     if libs:
         # By its path, since a wheel cannot hold the unversioned link that -l looks for.
         library = _installed(LIBRARY)
-        flags += [str(library), f"-Wl,-rpath,{library.parent}"]
+        flags.append(library.as_posix())
+        if sys.platform != "win32":
+            flags.append(f"-Wl,-rpath,{library.parent}")
     print(shlex.join(flags))
 
 

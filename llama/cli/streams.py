@@ -5,11 +5,11 @@ import contextlib
 import io
 import logging
 import os
-import select
 import stat
 import sys
 from pathlib import Path
 
+from llama.cli.console import allow_styles, has_unread_bytes, is_readable
 from llama.cli.parsing import UsageError
 
 PIPE_PATIENCE = 2  # Seconds.
@@ -32,6 +32,7 @@ def prepare_streams() -> None:
             # Only a terminal has a reason to follow the locale.
             encoding = None if stream.isatty() else "utf-8-sig" if mode == "r" else "utf-8"
             stream.reconfigure(encoding=encoding, errors=errors)
+    allow_styles(sys.stderr)
 
 
 def read_prompt(prompt: str | None, file: Path | None) -> str:
@@ -48,14 +49,14 @@ def read_pipe_if_fed() -> str:
     descriptor = sys.stdin.fileno()
     if stat.S_IFMT(os.fstat(descriptor).st_mode) not in {stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFREG}:
         return ""
-    if not _is_readable(descriptor, PIPE_PATIENCE):
+    if not is_readable(descriptor, PIPE_PATIENCE):
         note("llama: going on without standard input, which is silent: --stdin waits for it, and --no-stdin skips it")
         return ""
     # Once a text has begun, to give up on it would be to cut it short.
     data = bytearray()
     has_warned = False
     while True:
-        if not _is_readable(descriptor, None if has_warned else PIPE_PATIENCE):
+        if not is_readable(descriptor, None if has_warned else PIPE_PATIENCE):
             note("llama: waiting for the rest of standard input (--no-stdin skips it)")
             has_warned = True
         elif block := os.read(descriptor, 1 << 16):
@@ -66,16 +67,9 @@ def read_pipe_if_fed() -> str:
 
 def has_unread_input() -> bool:
     """Whether a pipe or a file on standard input holds something now. None of it is taken."""
-    with contextlib.suppress(ImportError, OSError):
-        import fcntl
-        import termios
-
-        return not sys.stdin.isatty() and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    with contextlib.suppress(OSError):
+        return not sys.stdin.isatty() and has_unread_bytes(sys.stdin.fileno())
     return False
-
-
-def _is_readable(descriptor: int, seconds: float | None) -> bool:
-    return bool(select.select([descriptor], [], [], seconds)[0])
 
 
 def as_text(typed: str, origin: str) -> str:

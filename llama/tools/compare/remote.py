@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -83,12 +84,15 @@ def _wait_until_ready(config: ServerConfig, process: subprocess.Popen[bytes], lo
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """Waits for the whole group, since its memory is free only then."""
-    deadline = time.monotonic() + STOPPING_SECONDS
-    with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
-        os.killpg(process.pid, signal.SIGTERM)
-        while time.monotonic() < deadline:
-            process.poll()
-            os.killpg(process.pid, 0)
-            time.sleep(0.02)
-        os.killpg(process.pid, signal.SIGKILL)
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
+    else:
+        deadline = time.monotonic() + STOPPING_SECONDS
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
+            os.killpg(process.pid, signal.SIGTERM)
+            while time.monotonic() < deadline:
+                process.poll()
+                os.killpg(process.pid, 0)
+                time.sleep(0.02)
+            os.killpg(process.pid, signal.SIGKILL)
     process.wait()
