@@ -32,17 +32,22 @@ def link_flags():
 
 
 @pytest.fixture(scope="session")
+def library(link_flags):
+    return next(flag for flag in link_flags if not flag.startswith("-"))
+
+
+@pytest.fixture(scope="session")
 def build(tmp_path_factory, link_flags):
     """Compiles and links a program as a user would, with every warning an error."""
 
-    def build_program(source, standard):
+    def build_program(source, standard, *flags):
         variable, default = ("CXX", "c++") if "++" in standard else ("CC", "cc")
         compiler = shlex.split(os.environ.get(variable, default))
         if not shutil.which(compiler[0]):
             pytest.skip(f"needs {compiler[0]}")
         program = tmp_path_factory.mktemp("programs") / source.stem
         strict = [f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror"]
-        subprocess.run([*compiler, *strict, source, *link_flags, "-o", program], check=True)
+        subprocess.run([*compiler, *strict, *flags, source, *link_flags, "-o", program], check=True)
         return program
 
     return build_program

@@ -1,6 +1,8 @@
 """The programs in docs/examples, built as their comments say."""
 
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -8,17 +10,35 @@ import llama
 from capi.binding import ROOT
 from support.tiny_models import write_tiny_model
 
+EXAMPLES = ROOT / "docs/examples"
 PROMPT = "the café"
 
 
 @pytest.fixture(scope="module")
-def generate(build):
-    return build(ROOT / "docs/examples/generate.c", "c99")
+def in_c(build):
+    return [build(EXAMPLES / "generate.c", "c99")]
 
 
 @pytest.fixture(scope="module")
-def greedy(build):
-    return build(ROOT / "docs/examples/greedy.cpp", "c++17")
+def in_cpp(build):
+    return [build(EXAMPLES / "greedy.cpp", "c++17")]
+
+
+@pytest.fixture(scope="module")
+def in_rust(tmp_path_factory, link_flags):
+    if not shutil.which("rustc") or run("rustc", "--version")[0] != 0:  # rustup's stand-in may have no compiler.
+        pytest.skip("needs rustc")
+    program = tmp_path_factory.mktemp("programs") / "greedy"
+    linking = [f"-Clink-arg={flag}" for flag in link_flags if not flag.startswith("-I")]
+    subprocess.run(
+        ["rustc", "--edition=2021", "-Dwarnings", EXAMPLES / "greedy.rs", *linking, "-o", program], check=True
+    )
+    return [program]
+
+
+@pytest.fixture(scope="module")
+def in_ctypes(library):
+    return [sys.executable, "-I", "-S", "-X", "utf8", EXAMPLES / "greedy.py", library]
 
 
 def run(*command):
@@ -34,22 +54,25 @@ def python_text(path, max_tokens, **sampling):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_c_prints_what_python_generates(generate, model_path, seed):
+def test_c_prints_what_python_generates(in_c, model_path, seed):
     expected = python_text(model_path, 40, seed=seed)
-    assert run(generate, model_path, PROMPT, "40", str(seed)) == (0, expected + "\n", "")
+    assert run(*in_c, model_path, PROMPT, "40", str(seed)) == (0, expected + "\n", "")
+    assert run(*in_c, model_path, PROMPT, "-3")[0] == 2
 
 
-def test_cpp_prints_what_python_generates(greedy, model_path):
-    assert run(greedy, model_path, PROMPT) == (0, python_text(model_path, 32, temperature=0) + "\n", "")
+@pytest.mark.parametrize("language", ["cpp", "rust", "ctypes"])
+def test_the_greedy_ones_print_what_python_generates(request, language, model_path):
+    program = request.getfixturevalue(f"in_{language}")
+    assert run(*program, model_path, PROMPT) == (0, python_text(model_path, 32, temperature=0) + "\n", "")
 
 
-def test_errors_are_one_line(generate, greedy, tmp_path):
+@pytest.mark.parametrize("language", ["c", "cpp", "rust", "ctypes"])
+def test_errors_are_one_line(request, language, tmp_path):
+    program = request.getfixturevalue(f"in_{language}")
     short = write_tiny_model(tmp_path / "short.gguf", n_ctx_train=32)
-    for program in generate, greedy:
-        for path, prompt, cause in (tmp_path / "absent.gguf", "a", "absent.gguf"), (short, "a" * 999, "999"):
-            status, out, err = run(program, path, prompt)
-            assert (status, out, err.count("\n")) == (1, "", 1)
-            assert cause in err
-        assert run(program, short, "")[0] == 1
-        assert run(program)[0] == 2
-    assert run(generate, short, "a", "-3")[0] == 2
+    for path, prompt, cause in (tmp_path / "absent.gguf", "a", "absent.gguf"), (short, "a" * 999, "999"):
+        status, out, err = run(*program, path, prompt)
+        assert (status, out, err.count("\n")) == (1, "", 1)
+        assert cause in err
+    assert run(*program, short, "")[0] == 1
+    assert run(*program)[0] == 2
