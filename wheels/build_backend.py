@@ -13,7 +13,7 @@ import sysconfig
 from pathlib import Path
 
 import mesonpy
-from mesonpy import build_editable, build_sdist, build_wheel
+from mesonpy import build_sdist
 
 __all__ = [
     "build_editable",
@@ -26,6 +26,7 @@ __all__ = [
 
 GPU = Path(__file__).parents[1] / "native" / "backends" / "gpu"
 SLANG = (GPU / "requirements.txt").read_text(encoding="utf-8").split()
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 def is_at_least(version: str, *oldest: int) -> bool:
@@ -33,11 +34,7 @@ def is_at_least(version: str, *oldest: int) -> bool:
 
 
 def slang_has_a_wheel() -> bool:
-    if (
-        sys.implementation.name != "cpython"
-        or sys.version_info >= (3, 15)
-        or sysconfig.get_config_var("Py_GIL_DISABLED")
-    ):
+    if sys.implementation.name != "cpython" or sys.version_info >= (3, 15) or IS_FREE_THREADED:
         return False
     if sys.platform == "darwin":
         return platform.machine() == "arm64" and is_at_least(platform.mac_ver()[0], 26)
@@ -67,6 +64,23 @@ def for_kernels(config_settings: dict[str, str | list[str]] | None) -> list[str]
     if (GPU / "generated").is_dir() or ("features=disabled" in arguments and "=enabled" not in arguments):
         return []
     return SLANG if slang_has_a_wheel() and has_gpu_tools() else []
+
+
+def for_this_python(config_settings: dict[str, str | list[str]] | None) -> dict[str, str | list[str]]:
+    """A free-threaded Python cannot load abi3 modules."""
+    settings = dict(config_settings or {})
+    if IS_FREE_THREADED:
+        given = settings.get("setup-args", [])
+        settings["setup-args"] = ["-Dpython.allow_limited_api=false", *([given] if isinstance(given, str) else given)]
+    return settings
+
+
+def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    return mesonpy.build_wheel(wheel_directory, for_this_python(config_settings), metadata_directory)
+
+
+def build_editable(wheel_directory, config_settings=None, metadata_directory=None):
+    return mesonpy.build_editable(wheel_directory, for_this_python(config_settings), metadata_directory)
 
 
 def get_requires_for_build_wheel(config_settings=None):

@@ -3,16 +3,21 @@
 import ctypes
 import importlib
 import importlib.metadata
+import os
 import pkgutil
 import shlex
+import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
 import llama
 
 COMMAND = Path(sys.executable).with_name("llama")
+NATIVE = Path(llama.__file__).parent / "_native"
+MOST_BYTES = 100_000_000  # What PyPI takes.
 NOT_TO_IMPORT = ("llama.__main__", "llama._native.libllama-engine-")  # The GPU plug-ins pass for modules.
 NEED_EXTRAS = ("llama._local_ray", "llama.mcp.", "llama.ray_data", "llama.server.")
 PROGRAM = "#include <llama.h>\n#include <stdio.h>\nint main(void) { return puts(llama_version()) < 0; }\n"
@@ -23,11 +28,14 @@ def output(*command):
 
 
 def check_contents(wheel):
-    assert "-cp311-abi3-" in wheel.name, wheel.name
+    assert "-cp311-abi3-" in wheel.name or sysconfig.get_config_var("Py_GIL_DISABLED"), wheel.name
+    assert wheel.stat().st_size < MOST_BYTES
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {"llama/py.typed", "llama/_native/include/llama.h", "llama/_native/include/llama-cpp.h"} <= set(names)
+    assert "llama/_native/pkgconfig/llama-engine.pc" in names
     strays = [name for name in names if name.endswith((".pyx", ".pxd", ".pyc", ".a", "meson.build"))]
+    strays = [name for name in strays if not name.endswith(".dll.a")]  # What Windows programs link.
     assert not strays, strays
 
 
@@ -47,12 +55,16 @@ def check_python(model):
 
 def check_c():
     Path("version.c").write_text(PROGRAM)
-    output("cc", "version.c", "-o", "version", *shlex.split(output(COMMAND, "config", "--cflags", "--libs")))
-    assert output("./version").strip() == llama.__version__
+    os.environ["PKG_CONFIG_PATH"] = output(COMMAND, "config", "--pkgconfigdir").strip()
+    os.environ["PATH"] += f"{os.pathsep}{NATIVE}"  # Where Windows looks for the library.
+    askers = [[COMMAND, "config"], *([["pkg-config", "llama-engine"]] if shutil.which("pkg-config") else [])]
+    for asker in askers:
+        output("cc", "version.c", "-o", "version", *shlex.split(output(*asker, "--cflags", "--libs")))
+        assert output("./version").strip() == llama.__version__
 
 
 def check_exports():
-    library = Path(llama.__file__).parent / "_native" / "libllama-engine.so.1"
+    library = NATIVE / "libllama-engine.so.1"
     symbols = [line.split()[-1] for line in output("nm", "--dynamic", "--defined-only", library).splitlines()]
     symbols.remove("LLAMA_ENGINE_1")
     assert "llama_decode@@LLAMA_ENGINE_1" in symbols
@@ -64,10 +76,12 @@ def check_exports():
 def check_plug_ins(names):
     """Each must load on a machine that has no driver."""
     for name in names:
-        module = Path(llama.__file__).parent / "_native" / f"libllama-engine-{name}.so"
-        assert output("nm", "--dynamic", "--defined-only", "--just-symbols", module).split() == ["llama_gpu_driver"]
-        needed = [line for line in output("readelf", "--dynamic", module).splitlines() if "(NEEDED)" in line]
-        assert not [line for line in needed if "cuda" in line or "vulkan" in line], needed
+        module = NATIVE / f"libllama-engine-{name}.{'dll' if sys.platform == 'win32' else 'so'}"
+        if sys.platform == "linux":
+            symbols = output("nm", "--dynamic", "--defined-only", module).splitlines()
+            assert [line.split()[-1] for line in symbols] == ["llama_gpu_driver"]
+            needed = [line for line in output("readelf", "--dynamic", module).splitlines() if "(NEEDED)" in line]
+            assert not [line for line in needed if "cuda" in line or "vulkan" in line], needed
         find_driver = ctypes.CDLL(str(module)).llama_gpu_driver
         find_driver.restype = ctypes.c_void_p
         assert find_driver(llama.__version__.encode()), name
@@ -77,7 +91,7 @@ if __name__ == "__main__":
     check_contents(Path(sys.argv[1]))
     check_python(sys.argv[2])
     check_c()
+    check_plug_ins(sys.argv[3:])
     if sys.platform == "linux":
         check_exports()
-        check_plug_ins(sys.argv[3:])
     print("The wheel is sound.")
