@@ -60,6 +60,7 @@ cpdef object token_array(object ids, int n_vocab):
             raise TypeError("a token id must be an integer, not bool")
         token = PyNumber_Index(item)
         if not 0 <= token < n_vocab:
-            raise ValueError(f"token id {token} is out of range: the vocabulary has {n_vocab} tokens")
+            hint = ". Negative ones stand for the images and audio of a chat: leave them out" if token < -1 else ""
+            raise ValueError(f"token id {token} is out of range: the vocabulary has {n_vocab} tokens{hint}")
         tokens.append(token)
     return tokens

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 import re
 import string
 from collections.abc import Iterator, Mapping
@@ -152,6 +153,8 @@ def with_calls_in_content(message: Message, calls: CallFormat) -> Message:
 def _checked(given: object, where: str, markers: Markers) -> Message:
     if not isinstance(given, Mapping):
         raise TypeError(f"{where} must be a mapping with a role and content, not {type(given).__name__}")
+    if given.get("images"):  # Ollama's form, which no template reads.
+        raise ValueError(f'{where} has "images": put each in its content, as {{"type": "image", "image": SOURCE}}')
     own: Message = {}
     if (parts := _with_media(given, where, markers)) is not None:
         own["content"] = parts
@@ -186,7 +189,14 @@ def _with_media(message: Mapping[str, Any], where: str, markers: Markers) -> lis
     """A copy of the message's parts, if any is an image or audio."""
     is_result = message.get("role") == "tool"
     content = message.get("content")
-    parts = content if isinstance(content, (list, tuple)) else [content] * is_pil_image(content)
+    # A tool's own data may look like a part, but it would name its image with a string.
+    is_data = is_result and isinstance(content, Mapping) and not any(map(_is_source, content.values()))
+    parts = content if isinstance(content, (list, tuple)) else [content] * (is_media(content) and not is_data)
+    if (
+        not is_result
+        and (bare := next((part for part in parts if _is_source(part) and not is_media(part)), None)) is not None
+    ):
+        raise TypeError(f'{where} has a {type(bare).__name__} as a part: write {{"type": "image", "image": SOURCE}}')
     if not any(map(has_source if is_result else is_media, parts)):
         return None
 
@@ -198,6 +208,11 @@ def _with_media(message: Mapping[str, Any], where: str, markers: Markers) -> lis
         return MediaPart(Placeholder(attachment, markers))
 
     return list(itertools.starmap(copied, enumerate(parts)))
+
+
+def _is_source(value: object) -> bool:
+    """Of an image or a recording, and not a string."""
+    return isinstance(value, (bytes, os.PathLike)) or hasattr(value, "__array__") or is_pil_image(value)
 
 
 def _has_parts(content: object) -> bool:

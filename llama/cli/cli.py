@@ -29,6 +29,8 @@ from llama.media.parts import Attachment
 from llama.model import Model, handle_of
 from llama.sampler import Sampler
 
+SLOW_MEDIA_TOKENS = 600
+
 
 def _checked_stops(stops: list[str] | None) -> list[str] | None:
     if stops and "" in stops:
@@ -165,7 +167,8 @@ def cli(
         conversation = Conversation(
             model, context, sampler, max_tokens, stop, raw, system, chat, shows_reasoning, tools
         )
-        conversation.attach(files)
+        if (n_tokens := conversation.attach(files)) > SLOW_MEDIA_TOKENS:
+            note(f"The attachments take {n_tokens} tokens, which may be slow to read. --image-max-tokens makes fewer.")
         if interactive:
             conversation.run(text)
         elif not conversation.answer(text):

@@ -166,8 +166,12 @@ class Conversation:
         if not message.strip() and not self.attached:
             return
         n_turns = len(self.turns)
+        attached = self.attached
         try:
             self.answer(as_text(message, "the message"))
+            if attached and len(self.turns) == n_turns:
+                self.attached = attached
+                note("Stopped before any reply. What was attached goes with the next message.")
         except (ContextFullError, ValueError) as error:
             outcome = "Not sent" if len(self.turns) == n_turns else "The tools have run, but the model cannot go on"
             note(f"{outcome}: {error}.{' /clear starts over.' if isinstance(error, ContextFullError) else ''}")

@@ -61,7 +61,9 @@ class Request:
         if self.n_prompt == 0:
             raise ValueError("the prompt is empty")
         if self.n_prompt > n_ctx:
-            raise ContextFullError(f"the prompt has {self.n_prompt} tokens, and the context holds {n_ctx}")
+            n_media = sum(len(item.tokens) for item in self.media.values())
+            share = f", of which images or audio take {n_media}" if n_media else ""
+            raise ContextFullError(f"the prompt has {self.n_prompt} tokens{share}, and the context holds {n_ctx}")
         if media and prompt_logprobs is not None:
             raise ValueError("a prompt with images or audio has no prompt_logprobs")
         self.source = None

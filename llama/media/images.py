@@ -16,6 +16,7 @@ from llama.media.sources import file_bytes
 
 MAX_PIXELS = 1 << 26
 MAX_SIDE = 1 << 16
+MAX_HALVED_PIXELS = 1 << 28  # For a baseline JPEG, which can be decoded at half its size.
 MAX_SLOW_PIXELS = 1 << 22  # For the rare encodings that Pillow decodes in Python.
 
 Pixels = NDArray[np.uint8]
@@ -41,6 +42,7 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _MAX_CHANNELS = 4
+_NEARLY_WHITE = 224
 _OVERSHOOT = 0.25  # Of the range. Resizing and sharpening leave floats a little outside it.
 
 _loading = threading.Lock()  # Threads may share a caller's image that has yet to read its file.
@@ -67,11 +69,13 @@ def _from_file(data: bytes) -> Image.Image:
     known = format_of(data)
     if known is None or known.name not in _PLUGINS:
         found = f"is {known.name}, and" if known else "is not an image of a known format:"
-        raise ValueError(f"the file {found} an image must be one of {', '.join(_PLUGINS)}")
+        raise ValueError(f"the file {found} an image must be one of {', '.join(_PLUGINS)}: convert it first")
     plugin = _PLUGINS[known.name]
     reader = getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
     with _decoding(known.name):
         image: ImageFile.ImageFile = reader(io.BytesIO(data))
+    if MAX_PIXELS < image.width * image.height <= MAX_HALVED_PIXELS and not image.info.get("progressive"):
+        image.draft(None, (image.width // 2, image.height // 2))
     _check_size(*image.size)
     if image.width * image.height > MAX_SLOW_PIXELS and any(tile.codec_name in Image.DECODERS for tile in image.tile):
         raise ValueError(f"this kind of {known.name} has a limit of {MAX_SLOW_PIXELS:,} pixels: convert it to PNG")
@@ -84,8 +88,11 @@ def _from_caller(image: Image.Image) -> Image.Image:
     if image.format == "EPS":
         raise ValueError("the image is PostScript, which only another program can draw: convert it to PNG")
     _check_size(*image.size)
-    with _loading, _decoding(image.format or "image's"):
-        image.load()
+    with _loading:
+        if isinstance(image, ImageFile.ImageFile) and image.tile and getattr(image.fp, "closed", image.fp is None):
+            raise ValueError("the image's file was closed before it was read: call load() while it is open")
+        with _decoding(image.format or "image's"):
+            image.load()
     return image
 
 
@@ -122,6 +129,7 @@ def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise ValueError(
             f"the image is {width} by {height} pixels, and the limit is {MAX_PIXELS:,} in all and {MAX_SIDE:,} a side"
+            ": shrink it first"
         )
 
 
@@ -140,9 +148,11 @@ def _flattened(image: Image.Image) -> Image.Image:
         return _in_srgb(image, profile)
     is_grey = image.mode in {"1", "L", "LA", "La"}
     image = image.convert("LA" if is_grey else "RGBA")
-    page = Image.new("RGB", image.size, "white")
-    page.paste(_in_srgb(image.convert("L" if is_grey else "RGB"), profile), mask=image.getchannel("A"))
-    return page
+    colours, alpha = _in_srgb(image.convert("L" if is_grey else "RGB"), profile), image.getchannel("A")
+    page = Image.composite(colours, Image.new("RGB", image.size, "white"), alpha)
+    if np.asarray(page).min() < _NEARLY_WHITE or not alpha.getbbox():
+        return page
+    return Image.composite(colours, Image.new("RGB", image.size, "black"), alpha)  # It was made for a dark page.
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:

@@ -44,8 +44,8 @@ class Attachment:
                 f"{self.where} is {subject}, and this model's projector is for {others[0]} input: use {model}"
             )
         raise ValueError(
-            f"{self.where} is {subject}, and this model has no projector, so it takes only text: "
-            f"use {model}, or name this one's projector with mmproj= or --mmproj"
+            f"{self.where} is {subject}, and this model has no projector loaded, so it takes only text: "
+            f"use {model}, and if it is one, turn its projector on or name it with mmproj= or --mmproj"
         )
 
     @contextmanager

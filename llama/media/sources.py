@@ -36,9 +36,9 @@ def file_bytes(source: object) -> bytes | None:
 def data_of_url(url: str) -> bytes:
     """Only a data URL will do, so this is safe for a stranger's text."""
     if not (head := _DATA_URL.match(url)):
-        is_remote = _OTHER_URL.match(url) and not _FILE_URL.match(url)
-        fault = "URLs are never fetched" if is_remote else "this is not a data URL"
-        raise ValueError(f"{fault}: give the file's own content, as in data:image/png;base64,...")
+        if _OTHER_URL.match(url) and not _FILE_URL.match(url):
+            raise ValueError("URLs are never fetched: download it yourself, and give the file's own content")
+        raise ValueError("a string names no file here: give the file's own content, as in data:image/png;base64,...")
     payload = url[head.end() :]
     if head[1].lower().endswith(";base64"):
         return from_base64(unquote(payload))
@@ -86,7 +86,7 @@ def _read_path(path: Path) -> bytes:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # Opening a pipe may wait for ever.
-            raise ValueError(f"'{path}' is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not an ordinary file'}")
+            raise ValueError(f"it is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not an ordinary file'}")
         _check_size(status.st_size)
         with path.open("rb") as file:
             return read_file(file)

@@ -108,7 +108,8 @@ llama_model::llama_model(gguf::File file, const llama_model_params& params) : gg
     }
     if (projector) {
         step_with_projector(*this, params, [&] {
-            projector->attach(loaded->whole().input_width, loaded->placement().projector_backend(), options);
+            projector->attach(vocab->vocab, loaded->whole().input_width, loaded->placement().projector_backend(),
+                              options);
         });
     }
     options.progress(1);

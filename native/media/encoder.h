@@ -34,10 +34,11 @@ public:
     virtual Outline outline(ImageView, int /*max_vectors*/) const { return {}; }
     virtual Outline outline(Sound) const { return {}; }
 
-    std::string marker;  // what chat templates write where the outline goes
-    std::string padding; // plain text for both sides of it, which is tokenized with its neighbours
-    int width = 0;       // of the vectors
-    int usual_rows = 0;  // that a stage takes at once, for a GPU to keep room for
+    std::string marker;          // what chat templates write where the outline goes
+    std::string padding;         // plain text for both sides of it, which is tokenized with its neighbours
+    bool marker_is_token = true; // or several, of every model that it was made for
+    int width = 0;               // of the vectors
+    int usual_rows = 0;          // that a stage takes at once, for a GPU to keep room for
 };
 
 struct EncoderFamily {

@@ -10,7 +10,8 @@
 namespace llama::media {
 
 Projector::Projector(gguf::File file, bool check_values) : file_(std::move(file)), weights_(file_) {
-    if (!is_projector(file_.metadata)) fail(Status::bad_format, "it is not a projector, whose architecture is 'clip'");
+    if (!is_projector(file_.metadata))
+        fail(Status::bad_format, "it is not a projector: its architecture is not 'clip'");
     const ArchitectureKeys keys(file_.metadata);
     std::string obstacle;
     for (const Modality modality : {Modality::image, Modality::audio}) {
@@ -57,11 +58,19 @@ size_t Projector::bytes_on_gpu() const {
     return weights + scratch;
 }
 
-void Projector::attach(int input_width, const Backend& backend, LoadOptions options) {
+void Projector::attach(const Vocab& vocab, int input_width, const Backend& backend, LoadOptions options) {
+    const auto is_marker = [&](Token token) {
+        return vocab.stored_text(token).find_first_of(">]", 2) != std::string::npos;
+    };
     for (const Side& side : sides_) {
-        if (!side.encoder || side.encoder->width == input_width) continue;
-        fail(Status::bad_format, "it is another model's: its vectors have ", side.encoder->width,
-             " values, and this model's have ", input_width);
+        const Encoder* const encoder = side.encoder.get();
+        if (encoder && encoder->width != input_width) {
+            fail(Status::bad_format, "it is another model's: its vectors have ", encoder->width,
+                 " values, and this model's have ", input_width);
+        }
+        if (encoder && encoder->marker_is_token &&
+            !std::ranges::all_of(vocab.tokenize(encoder->marker, {}, false), is_marker))
+            fail(Status::bad_format, "it is another model's: this one has no token for ", quote(encoder->marker));
     }
     backend_ = &backend;
     options_ = {.copy = options.copy, .lock = options.lock};

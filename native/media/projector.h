@@ -4,6 +4,7 @@
 
 #include "base/digest.h"
 #include "media/encoder.h"
+#include "text/vocab.h"
 
 namespace llama::media {
 
@@ -21,8 +22,8 @@ public:
 
     // What its weights and a usual input would take of a GPU: the largest size_t, if none can run it.
     size_t bytes_on_gpu() const;
-    // Throws unless its vectors have the width of a model's. It must come before residence().
-    void attach(int input_width, const Backend& backend, LoadOptions options);
+    // Throws unless it fits a model's tokens and width. It must come before residence().
+    void attach(const Vocab& vocab, int input_width, const Backend& backend, LoadOptions options);
     // Throws if the file has changed.
     const Residence& residence() const;
 

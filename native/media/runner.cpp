@@ -7,8 +7,9 @@
 namespace llama::media {
 namespace {
 
-// Small stages run again for each tile. Large ones give their scratch back, as several would take too much.
+// A few small stages run again for each tile. Others give their scratch back, as together they would take too much.
 constexpr int most_rows_kept = 2048;
+constexpr size_t most_stages_kept = 3;
 
 } // namespace
 
@@ -49,7 +50,7 @@ Rows Runner::run(const Graph& stage, const Rows& in, const Whereabouts& where) {
         .stage = Stage::encoder,
         .axes = where.axes,
     });
-    if (n_rows <= most_rows_kept) kept_[&stage] = std::move(compiled);
+    if (n_rows <= most_rows_kept && kept_.size() < most_stages_kept) kept_[&stage] = std::move(compiled);
     return out;
 }
 

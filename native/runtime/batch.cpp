@@ -53,7 +53,8 @@ void BatchChecker::check_token(const Batch& batch, int i) const {
     const int32_t lowest = batch.media.empty() ? 0 : std::numeric_limits<int32_t>::min();
     if (batch.tokens && (batch.tokens[i] < lowest || batch.tokens[i] == -1 || batch.tokens[i] >= n_vocab_)) {
         fail(Status::invalid_argument, "token id ", batch.tokens[i], " (at index ", i,
-             ") is out of range: the vocabulary has ", n_vocab_, " tokens");
+             ") is out of range: the vocabulary has ", n_vocab_, " tokens",
+             batch.tokens[i] < -1 ? ", and those of media need llama_decode_media" : "");
     }
     if (!batch.sequence_ids) return;
     const int count = batch.n_sequences ? batch.n_sequences[i] : 1;

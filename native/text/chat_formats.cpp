@@ -11,7 +11,20 @@ constexpr ChatFormat granite_named(const char* name) {
             .reply = "<|start_of_role|>assistant<|end_of_role|>"};
 }
 
+constexpr ChatFormat idefics_named(const char* name, std::string_view start) {
+    return {.name = name,
+            .signs = {"<end_of_utterance>", start},
+            .start = start,
+            .any_role = "{role}: {text}<end_of_utterance>\n",
+            .system = "System: {text}<end_of_utterance>\n",
+            .user = "User: {text}<end_of_utterance>\n",
+            .assistant = "Assistant: {text}<end_of_utterance>\n",
+            .reply = "Assistant:"};
+}
+
 constexpr ChatFormat built_in_chat_formats[] = {
+    idefics_named("smolvlm", "<|im_start|>"),
+    idefics_named("idefics3", "<|begin_of_text|>"),
     {.name = "phi4",
      .signs = {"<|im_start|>", "<|im_sep|>"},
      .any_role = "<|im_start|>{role}<|im_sep|>{text}<|im_end|>",

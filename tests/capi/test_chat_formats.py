@@ -22,6 +22,13 @@ texts = st.lists(st.sampled_from([*"a é\n\t\x1c\x85\u3000\u200b", "{text}", "{r
         ("llama2-sys-bos", "[INST] <<SYS>>\nS\n<</SYS>>\n\nU1 [/INST] A1 </s><s>[INST] U2 [/INST]"),
         ("mistral-v7-tekken", "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]U1[/INST]A1</s>[INST]U2[/INST]"),
         ("deepseek3", "S<｜User｜>U1<｜Assistant｜>A1<｜end▁of▁sentence｜><｜User｜>U2<｜Assistant｜>"),
+        (
+            "<|im_start|>{% for message in messages %}<end_of_utterance>",
+            (
+                "<|im_start|>System: S<end_of_utterance>\nUser: U1<end_of_utterance>\n"
+                "Assistant: A1<end_of_utterance>\nUser: U2<end_of_utterance>\nAssistant:"
+            ),
+        ),
         ("vicuna", "S\n\nUSER: U1\nASSISTANT: A1</s>\nUSER: U2\nASSISTANT:"),
     ],
 )

@@ -1,10 +1,12 @@
 import ctypes
 import os
+import subprocess
 
 import numpy as np
 import pytest
 
-from capi.binding import c, fails, refused, types
+import llama
+from capi.binding import ROOT, c, fails, refused, types
 from capi.session import load_model, session
 from media.case import picture, write_model
 
@@ -147,6 +149,18 @@ def test_media_outlive_their_model(paths, image):
         c.model_free(model)
         assert decode(s, tokens_of(media), (media, 0)) == 0
     assert c.media_n_encoded(media) == 16
+
+
+def test_the_example_gives_what_python_does(paths, build, tmp_path):
+    path, photo = paths["gemma3"], tmp_path / "photo.ppm"
+    photo.write_bytes(b"P6 70 40 255\n" + picture(70, 40).tobytes())
+    program = build(ROOT / "docs/examples/describe.c", "c99")
+    printed = subprocess.check_output([program, path, projector_of(path), photo, "\nWhat?"])  # as Python joins parts
+    with llama.Model(path) as model, llama.Context(model) as context:
+        messages = [{"role": "user", "content": [{"type": "image", "image": photo}, "What?"]}]
+        reply = context.chat(messages, llama.Sampler(model, temperature=0), max_tokens=64)
+    assert len(reply.tokens) > 8
+    assert printed.decode(errors="replace") == reply.text + "\n"
 
 
 def test_the_two_files_cannot_change_places(paths):

@@ -134,6 +134,8 @@ def test_a_bad_one_is_an_error_if_named_and_else_a_warning(model, projector, tmp
 def test_another_models_is_refused(projector, tmp_path):
     with pytest.raises(llama.ModelFormatError, match=r"another model's.* 64 values.* 128"):
         modalities(write_tiny_model(tmp_path / "wide.gguf", n_embd=128), mmproj=projector)
+    with pytest.raises(llama.ModelFormatError, match=r"another model's.* no token for '<image>'"):
+        modalities(write_tiny_model(tmp_path / "plain.gguf", n_embd=64), mmproj=projector)
 
 
 def test_old_llava_files_give_the_same(tmp_path):

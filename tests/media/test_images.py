@@ -223,3 +223,23 @@ def test_damage_gives_pixels_or_a_value_error(form, changes):
         data[place % len(data)] = byte
     with suppress(ValueError):
         assert read_image(data).shape[2] == 3
+
+
+def test_white_on_nothing_goes_over_black():
+    logo = np.full((4, 4, 4), 255, np.uint8)
+    logo[:2, :, 3] = 0
+    assert read_image(logo)[:, 0, 0].tolist() == [0, 0, 255, 255]
+
+
+def test_a_jpeg_beyond_the_limit_is_halved(monkeypatch):
+    monkeypatch.setattr("llama.media.images.MAX_PIXELS", 1000)
+    Image.new("RGB", (64, 32), "red").save(file := io.BytesIO(), "JPEG")
+    assert read_image(file).shape == (16, 32, 3)
+
+
+def test_a_closed_file_is_not_called_corrupt(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        pass
+    with pytest.raises(ValueError, match="closed before it was read"):
+        read_image(image)

@@ -249,3 +249,25 @@ def test_llama_cpp_pythons_interface(model, path, tmp_path):
     assert llm.sample(temp=0) >= 0
     with pytest.raises(ValueError, match="mmproj="):
         Llama(path, chat_handler=object())
+
+
+@pytest.mark.parametrize(
+    ("message", "error", "text"),
+    [
+        ({"content": "What?", "images": [png(CAT)]}, ValueError, 'has "images"'),
+        ({"content": [png(CAT), "What?"]}, TypeError, "has a bytes as a part"),
+        ({"content": [CAT]}, TypeError, "has a ndarray as a part"),
+    ],
+)
+def test_other_forms_are_refused_with_the_right_one(model, message, error, text):
+    with pytest.raises(error, match=f'{text}.*"type": "image"'):
+        llama.Context(model).chat([{"role": "user", **message}])
+
+
+@pytest.mark.parametrize("role", ["user", "tool"])
+def test_one_part_needs_no_list(model, role):
+    alone, listed = llama.Context(model), llama.Context(model)
+    alone.chat([{"role": role, "content": image(CAT)}], max_tokens=1)
+    listed.chat([{"role": role, "content": [image(CAT)]}], max_tokens=1)
+    assert alone.tokens() == listed.tokens()
+    assert min(alone.tokens()) < 0

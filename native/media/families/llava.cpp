@@ -32,6 +32,7 @@ public:
           canvases_(read_canvases(builder)), order_({grid_side_, grid_side_}, 1),
           tower_(builder.stage(pixels_.patch_width(), [&](Decoder& decoder) { compose(builder, decoder); })) {
         marker = "<image>";
+        marker_is_token = false; // Older files lack it.
     }
 
     Outline outline(ImageView image, int max_vectors) const override {
