@@ -9,7 +9,7 @@
 
 namespace llama::op {
 
-// out = scale * table[token], or scale * the batch's own vectors where it brings them. With no table, it must.
+// out = scale * table[token], or scale * the batch's own vectors where it brings them. With neither, zeros.
 struct Input {
     static constexpr bool needs_all_tokens = true;
 
