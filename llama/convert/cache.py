@@ -6,13 +6,12 @@ import logging
 import os
 import re
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote as percent_encode
 
-from llama.convert.files import accessing, expand_home
+from llama.convert.files import accessing, expand_home, write_json
 from llama.convert.progress import announce
 from llama.convert.quants import FILE_TYPES, parts_of
 from llama.convert.repository import Folder, Repository
@@ -73,20 +72,15 @@ def recall(repo_id: str, quant: str | None) -> Path | None:
 def remember(repo_id: str, quant: str | None, path: Path) -> None:
     record = _record(repo_id, quant)
     is_conversion = path.parent == record.parent
-    staged = record.with_name(f"{uuid.uuid4().hex}.partial")
     try:
         content = {
             "path": path.name if is_conversion else str(path.absolute()),
             "size": total_size(path),
             "converter": CONVERTER_VERSION if is_conversion else None,
         }
-        record.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_text(json.dumps(content), encoding="ascii")
-        staged.replace(record)
+        write_json(record, content)
     except OSError as error:
         logger.warning("cannot record '%s' in the cache, so its next load will ask the Hub again: %s", repo_id, error)
-        with suppress(OSError):
-            staged.unlink()
 
 
 def lacks_projector(repo_id: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 import reprlib
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -110,3 +111,15 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(content := read_json(path), dict):
         raise ModelFormatError(f"'{path}' does not hold a JSON object")
     return content
+
+
+def write_json(path: Path, content: object) -> None:
+    """It appears whole or not at all, in a folder that is made if need be."""
+    staged = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staged.write_text(json.dumps(content), encoding="ascii")
+        staged.replace(path)
+    finally:
+        with suppress(OSError):
+            staged.unlink()

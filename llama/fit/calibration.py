@@ -8,7 +8,6 @@ import math
 import statistics
 import threading
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from llama._native.outline import Outline
 from llama._settings import KV_TYPES
 from llama.convert.cache import cache_root
 from llama.convert.config import settings_of
+from llama.convert.files import write_json
 from llama.fit.machine import Gpu, Machine
 from llama.fit.rates import Cost, Rates, amounts, assumed_host_cost, key_of, rates_of_card
 from llama.fit.stand_ins import dense_config
@@ -93,15 +93,10 @@ class Calibration:
         return amounts(own), max(seconds - known, seconds / 4)
 
     def _save(self) -> None:
-        staged = self._path.with_name(f"{uuid.uuid4().hex}.partial")
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_text(json.dumps({"version": FORMAT_VERSION, "expiry": self._expiry, "costs": self.known}))
-            staged.replace(self._path)
+            write_json(self._path, {"version": FORMAT_VERSION, "expiry": self._expiry, "costs": self.known})
         except OSError as error:
             logger.info("the calibration cannot be kept: %s", error)
-            with suppress(OSError):
-                staged.unlink()
 
 
 def _matters(kind: str, key: str) -> bool:

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import time
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 from llama.convert.cache import cache_root
+from llama.convert.files import write_json
 from llama.fit.models import web
 from llama.fit.models.boards import BOARDS, REFERENCE
 from llama.fit.models.quality import MIN_ANCHORS, best_by_key
@@ -190,14 +190,8 @@ def _decode(name: str, content: Any) -> Any:
 
 def _save(name: str, content: object) -> None:
     path = cache_root() / "which" / f"{name}.json"
-    staged = path.with_name(f"{uuid.uuid4().hex}.partial")
     stored = {"version": FORMAT_VERSION, "read_at": datetime.now(UTC).isoformat(), "content": content}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_text(json.dumps(stored), encoding="ascii")
-        staged.replace(path)
+        write_json(path, stored)
     except OSError as error:
         logger.warning("cannot write '%s', so the next run will fetch it again: %s", path, error.strerror)
-    finally:
-        with suppress(OSError):
-            staged.unlink()
