@@ -216,7 +216,7 @@ def test_a_new_name_or_template_is_the_same_model(saved, tmp_path):
         (lambda state: b"", "not a state"),
         (lambda state: b"GGUF" + state[4:], "not a state"),
         (lambda state: state[:-1], "cut short"),
-        (lambda state: state[:8] + b"\2" + state[9:], "version 2"),
+        (lambda state: state[:8] + b"\3" + state[9:], "version 3"),
         (lambda state: state[:5000] + bytes([state[5000] ^ 1]) + state[5001:], "checksum"),
     ],
 )
