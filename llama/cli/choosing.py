@@ -1,5 +1,6 @@
 """The flags that say which models to rank, and `-hf auto`, which runs the best."""
 
+import difflib
 import os
 import sys
 from collections.abc import Mapping
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 AUTO = "auto"
 SIZE_PATIENCE_SECONDS = 5
+SHORT_N_CTX = 512
 
 Refresh = Annotated[bool, Option("--refresh", help="Read the Hub and the leaderboards now, whatever the cache holds.")]
 Markdown = Annotated[bool, Option("--markdown", help="Print Markdown.")]
@@ -86,10 +88,62 @@ def family_named(name: str, catalogue: "Catalogue") -> "Family":
     key = key_of(name)
     partly = [family for family in catalogue.families if key in family.key]
     found = [family for family in partly if family.key == key] or partly
-    if len(found) != 1:
-        others = f"it could be {quote_some([each.name for each in found], 8)}" if found else "give it as ORG/REPO"
-        raise ModelNotFoundError(f"{quote(name)} is neither a file nor the name of one known model: {others}")
-    return found[0]
+    if len(found) == 1:
+        return found[0]
+    known = {family.key: family for family in catalogue.families}
+    near = found or [known[each] for each in difflib.get_close_matches(key, known, cutoff=0.8)]
+    others = f"it could be {quote_some([each.name for each in near], 8)}" if near else "give it as ORG/REPO"
+    raise ModelNotFoundError(f"{quote(name)} is neither a file nor the name of one known model: {others}")
+
+
+def best_pick(name: str | None, machine: "Machine", n_ctx: int | None, wishes: Mapping[str, Any]) -> "Pick":
+    """The best variant of the model of that name, or else of any."""
+    from llama.fit.estimates import USUAL_N_CTX
+    from llama.fit.models.variants import describe_family
+    from llama.fit.ranking import rank
+
+    catalogue, n_ctx = announced_catalogue(), n_ctx or USUAL_N_CTX
+    if name is not None:
+        describe_family(family := family_named(name, catalogue))  # It says so if the model cannot be run.
+        wishes = {**wishes, "among": [family.repo]}
+    announce_calibration(machine)
+    if picks := rank(machine, top=1, n_ctx=n_ctx, catalogue=catalogue, **wishes).picks:
+        return picks[0]
+    subject = f"no file of {quote(name)}" if name else "no known model"
+    raise ModelNotFoundError(f"{subject} fits this machine: {obstacle(machine, n_ctx, wishes, catalogue)}")
+
+
+def obstacle(machine: "Machine", n_ctx: int, wishes: Mapping[str, Any], catalogue: "Catalogue") -> str:
+    """Why a ranking is empty. It drops one condition at a time, until something is listed."""
+    from llama.fit.machine import MAX_BYTES
+    from llama.fit.ranking import rank
+
+    def best(on: "Machine" = machine, **changes: Any) -> "Pick | None":
+        return next(iter(rank(on, top=1, catalogue=catalogue, **{"n_ctx": n_ctx, **wishes, **changes}).picks), None)
+
+    usual = {name: value for name, value in ranking_arguments().items() if wishes.get(name, value) != value}
+    flags = {name: f"--{name.replace('_', '-')} {str(wishes[name]).removesuffix('.0')}" for name in usual}
+    if n_ctx > SHORT_N_CTX:
+        usual["n_ctx"], flags["n_ctx"] = SHORT_N_CTX, f"-c {n_ctx}"
+    for name, value in usual.items():
+        if best(**{name: value}):
+            return f"{flags[name]} rules out all that would"
+    if len(usual) > 1 and best(**usual):
+        return f"{' and '.join(flags.values())} together rule out all that would"
+    if best(replace(machine, disk_free_bytes=None), **usual):
+        return "the disk has no room for the download"
+    roomy = replace(machine, usable_ram_bytes=MAX_BYTES, gpus=(), simulated=True)
+    if "among" in wishes and (pick := best(roomy, **usual)):
+        return f"its smallest needs {_least_memory(pick, roomy, n_ctx) / 2**30:.1f} GiB of memory"
+    return "there is too little memory"
+
+
+def _least_memory(pick: "Pick", machine: "Machine", n_ctx: int) -> int:
+    from llama.fit import estimate
+    from llama.fit.models.variants import variants_of
+
+    smallest = min(variants_of(pick.family, pick.description, None), key=lambda variant: variant.file_bytes)
+    return estimate(pick.description, smallest.quant, machine, n_ctx, with_speed=False).memory.total
 
 
 def chosen(source: str, loading: Mapping[str, Any], n_ctx: int | None) -> str:
@@ -97,6 +151,7 @@ def chosen(source: str, loading: Mapping[str, Any], n_ctx: int | None) -> str:
     if not is_auto(source):
         return source
     from llama.fit.estimates import USUAL_N_CTX
+    from llama.fit.models.catalogue import is_offline
     from llama.fit.ranking import rank
 
     machine = _machine_under(loading)
@@ -111,6 +166,10 @@ def chosen(source: str, loading: Mapping[str, Any], n_ctx: int | None) -> str:
     if size is None and not pick.variant.is_downloaded and (here := ranked(downloaded=True).picks):
         note(f"llama: the Hub did not answer for {pick.source}, so the best that is here will do")
         pick = here[0]
+    if is_offline() and not pick.variant.is_downloaded:
+        # Loading may yet find it among the files that other programs have downloaded.
+        note(f"llama: auto is {pick.source}, but no download of it is known, and HF_HUB_OFFLINE is set")
+        return pick.source
     note(f"llama: auto is {pick.source}: {_prospect(pick, size)}")
     if not pick.variant.is_downloaded:
         _confirm()

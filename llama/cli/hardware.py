@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from llama.cli import options
 from llama.cli.groups import with_flags
-from llama.cli.simulating import machine_flags
+from llama.cli.simulating import assumptions, machine_flags
 from llama.cli.streams import write
 from llama.hardware import Device, backend_remarks, devices
 
@@ -31,7 +31,7 @@ def hardware(machine: "Machine", as_json: options.Json = False) -> None:
     rows += [("features", " ".join(sets))] if sets else []
     rows += [("disk", f"{machine.disk_free_bytes / 2**30:.1f} GiB free for models")] if machine.disk_free_bytes else []
     rows += [("simulated", _describe_simulated(gpu)) for gpu in machine.gpus if not gpu.device]
-    write(_lines([*rows, ("plans for", str(machine))]))
+    write(_lines([*rows, ("plans for", str(machine)), *(("assumes", line) for line in assumptions([machine]))]))
 
 
 def _lines(rows: list[tuple[str, str]]) -> str:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from llama._settings import DEFAULT_CHECKPOINTS
 from llama.cli import options
-from llama.cli.choosing import announced_catalogue, family_named, is_bare_name
+from llama.cli.choosing import announced_catalogue, best_pick, family_named, is_auto, is_bare_name
 from llama.cli.groups import with_flags
 from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
 from llama.cli.streams import note, write
@@ -56,7 +56,9 @@ def plan(
 
     names = [name for name in cards or USUAL_CARDS if name.lower() != "none"]
     others = {name: machine.with_gpus(name) for name in names}
-    description, named = _described(model)
+    if recalibrate:
+        calibration.recalibrate(machine)
+    description, named = _described(model, machine, n_ctx)
     asked = [quant.strip() for each in quants or [] for quant in each.split(",")]
     mixes = list(dict.fromkeys(map(description.quant_for, asked or named))) or _usual_mixes(description)
     if n_ctx and n_ctx > description.n_ctx_train and not description.estimated:
@@ -68,12 +70,10 @@ def plan(
             for mix in mixes
         ]
 
-    if recalibrate:
-        calibration.recalibrate(machine)
     announce_calibration(machine)
     here, elsewhere = estimates_on(machine), {name: estimates_on(other) for name, other in others.items()}
     if not as_json:
-        write(plan_tables.report(description, machine, here, elsewhere))
+        write(plan_tables.report(description, machine, here, [(others[name], elsewhere[name]) for name in others]))
         return
     facts = "name", "architecture", "n_params", "n_active_params", "n_layers", "n_ctx_train", "estimated"
     report = {
@@ -88,7 +88,7 @@ def plan(
     print(json.dumps(report, indent=2))
 
 
-def _described(model: str) -> tuple["Description", Sequence[str]]:
+def _described(model: str, machine: "Machine", n_ctx: int | None) -> tuple["Description", Sequence[str]]:
     """With the mix that its name ends in, if it does."""
     from llama.convert.quants import quant_of
     from llama.convert.source import parse_source
@@ -98,6 +98,9 @@ def _described(model: str) -> tuple["Description", Sequence[str]]:
     if (size := _SIZE.fullmatch(model)) and not os.path.lexists(model):
         total, active = (int(float(n[:-1]) * 1000 ** " KMBT".index(n[-1].upper())) for n in size.groups(size[1]))
         return Description.from_counts(total, active, name=model), []
+    if is_auto(model):
+        pick = best_pick(None, machine, n_ctx, {"evidence": "direct"})
+        return pick.description, [pick.variant.quant]
     if is_bare_name(model):
         return describe_family(family_named(model, announced_catalogue())), []
     description, wanted = describe(model), parse_source(model).quant

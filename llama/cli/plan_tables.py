@@ -1,11 +1,18 @@
 """What `llama plan` prints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from llama.cli.tables import table
+from llama.cli.simulating import assumptions, gpus_of
+from llama.cli.tables import paragraph, table
 from llama.fit import Description, Estimate, Machine
 
 _FIT_MARKS = {"gpu": "", "expert-cache": "e", "partial": "p", "cpu": "c"}
+_LEGEND = {
+    "expert-cache": "e: with a cache of experts.",
+    "partial": "p: partly on the CPU.",
+    "cpu": "c: on the CPU.",
+    "none": "-: too large for the GPU and the RAM.",
+}
 _BASES = {
     "calibrated": "from this machine's calibration",
     "specifications": "from specifications, not from any measurement of these parts",
@@ -13,21 +20,24 @@ _BASES = {
 
 
 def report(
-    description: Description, machine: Machine, here: Sequence[Estimate], cards: Mapping[str, Sequence[Estimate]]
+    description: Description,
+    machine: Machine,
+    here: Sequence[Estimate],
+    cards: Sequence[tuple[Machine, Sequence[Estimate]]],
 ) -> str:
     sections = [
         f"{_summary(description)}\nOn {machine}, with a context of {here[0].n_ctx:,} tokens:\n",
         table([_row(each, description, machine) for each in here], left=["Mix"]),
         f"Sizes are GiB. Speeds are tokens a second with the context full, {_BASES[here[0].basis]}.\n",
     ]
+    notes = assumptions([machine, *(other for other, _ in cards)])
     if cards:
-        rows = [{"GPU": name} | {each.quant: _cell(each) for each in row} for name, row in cards.items()]
-        sections += [
-            "Decoding on other GPUs, from specifications:\n",
-            table(rows, left=["GPU"]),
-            "e: with a cache of experts. p: partly on the CPU. c: on the CPU. -: too large for the GPU and the RAM.\n",
-        ]
-    return "\n".join(sections)
+        rows = [{"GPU": gpus_of(other)} | {each.quant: _cell(each) for each in row} for other, row in cards]
+        sections += ["Decoding on other GPUs, from specifications:\n", table(rows, left=["GPU"])]
+        fits = {each.fit for _, row in cards for each in row}
+        if legend := " ".join(words for fit, words in _LEGEND.items() if fit in fits):
+            notes.insert(0, legend)
+    return "\n".join(filter(None, [*sections, paragraph(notes, markdown=False)]))
 
 
 def _summary(description: Description) -> str:

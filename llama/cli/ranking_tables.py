@@ -14,6 +14,10 @@ WORDY_COLUMNS = "GPU", "model", "quant", "evidence", "fit"
 _ORIGINS = {"live": "Read now", "cache": "Cached", "bundled": "Bundled", "none": "Not available"}
 _BASES = {"calibrated": "calibrated on this machine", "specifications": "predicted from specifications"}
 
+_BUNDLED_TITLES = {"Hugging Face": "the list of models"}  # It was not made from the Hub.
+HEAVY_LOSS = 0.15
+READING_SPEED = 5  # Tokens a second.
+
 Row = dict[str, str]
 
 
@@ -26,14 +30,19 @@ def cells(pick: "Pick") -> Row:
         "score": f"{pick.score:.1f}",
         "evidence": pick.quality.evidence,
         "fit": plan.fit,
-        "memory": f"{'~' * plan.estimated}{plan.memory.total / 2**30:.1f} GiB",
+        "VRAM": _size(plan.memory.gpu, is_guess=plan.estimated),
+        "RAM": _size(plan.memory.host - plan.memory.mapped, is_guess=plan.estimated),
         "tokens/s": span(plan.decode),
         "download": "here" if variant.is_downloaded else download,
     }
 
 
+def _size(n_bytes: int, *, is_guess: bool) -> str:
+    return f"{'~' * is_guess}{n_bytes / 2**30:.1f} GiB" if n_bytes else "-"
+
+
 def span(speed: "Speed | None") -> str:
-    return f"{_rate(speed.low)}-{_rate(speed.high)}" if speed else "-"
+    return f"{_rate(speed.value)} ({_rate(speed.low)}-{_rate(speed.high)})" if speed else "-"
 
 
 def _rate(value: float) -> str:
@@ -47,6 +56,13 @@ def legend(picks: Sequence["Pick"]) -> list[str]:
         lines.append("~ Estimated from its count of parameters, as no config could be read.")
     if any(not pick.variant.is_published and not pick.variant.is_downloaded for pick in picks):
         lines.append("* No such GGUF file is known, so the checkpoint is downloaded and quantized here.")
+    if picks and (loss := 1 - picks[0].factors["quantization"]) > HEAVY_LOSS:
+        lines.append(
+            f"The first is at {picks[0].variant.quant}, for which its score is cut by {loss:.0%}: a judgement, "
+            "not a measurement. --quant Q4_K_M ranks safer files."
+        )
+    if picks and (speed := picks[0].estimate.decode) and speed.value < READING_SPEED:
+        lines.append(f"The first writes more slowly than people read. --min-speed {READING_SPEED} leaves such out.")
     return lines
 
 
@@ -81,14 +97,15 @@ def command(pick: "Pick", n_ctx: int) -> str:
 def unsupported(ranking: "Ranking", profile: str) -> list[str]:
     models = ", ".join(f"{each.model.partition('/')[2]} ({each.architecture})" for each in ranking.unsupported)
     how = " with images" * (profile == "vision")
-    return [f"Good enough to list, but this version cannot run{how}: {models}."] * bool(models)
+    return [f"These score well, but this version cannot run{how}: {models}."] * bool(models and ranking.picks)
 
 
 def origins(provenance: Sequence["Provenance"]) -> list[str]:
     """Where each source's data came from, with its date, and why it is not newer."""
     by_origin, by_failure = defaultdict(list), defaultdict(list)
     for each in provenance:
-        by_origin[each.origin].append(f"{each.title} ({each.date})" if each.date else each.title)
+        title = _BUNDLED_TITLES.get(each.title, each.title) if each.origin == "bundled" else each.title
+        by_origin[each.origin].append(f"{title} ({each.date})" if each.date else title)
         if each.failure:
             by_failure[each.failure].append(each.title)
     lines = [f"{_ORIGINS[origin]}: {', '.join(titles)}." for origin, titles in by_origin.items()]

@@ -1,6 +1,8 @@
 """The flags that put other parts in this machine, and the length of the context to plan for."""
 
+import logging
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
@@ -66,8 +68,30 @@ def machine_flags(
 
 
 def announce_calibration(machine: "Machine") -> None:
-    """Explains the wait, if the machine has never been measured."""
-    from llama.fit.calibration import calibration_of
+    """Explains the wait, if the machine has not been measured, and has each measurement told as it starts."""
+    from llama.fit.calibration import calibration_of, progress
 
+    progress.setLevel(logging.INFO)
     if not machine.simulated and not calibration_of(machine).known:
-        note("llama: measuring this machine's speed, which takes a few seconds and is done once")
+        note("llama: measuring this machine's speed, one weight type at a time: the results are kept")
+
+
+def gpus_of(machine: "Machine") -> str:
+    """Which cards a name was taken for, briefly."""
+    return re.sub(r"\b(NVIDIA|GeForce|AMD|Radeon|Apple) ", "", " + ".join(machine.gpu_labels()))
+
+
+def assumptions(machines: Sequence["Machine"]) -> list[str]:
+    """What the simulated ones take for granted."""
+    from llama.fit.rates import assumed_host_bandwidth
+
+    if not (simulated := [machine for machine in machines if machine.simulated]):
+        return []
+    gpus = [gpu for machine in simulated for gpu in machine.gpus]
+    bandwidth = assumed_host_bandwidth(simulated[0]) / 1e9
+    lines = [f"What a GPU does not hold runs on this machine's CPU, which is taken to read {bandwidth:g} GB/s."]
+    if any(gpu.shares_memory for gpu in gpus):
+        lines.append('A GPU that shares memory gets three quarters of it. Name another size as in "M4 Max 64GB".')
+    if any(gpu.backend != "cuda" for gpu in gpus):
+        lines.append("Speeds without CUDA are scaled from one H100 under Vulkan, so they compare poorly with CUDA's.")
+    return lines

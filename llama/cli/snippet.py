@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from llama.cli import options
-from llama.cli.choosing import announced_catalogue, family_named, is_auto, is_bare_name, ranking_arguments
+from llama.cli.choosing import best_pick, is_auto, is_bare_name, ranking_arguments
 from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
-from llama.cli.simulating import ContextLength, announce_calibration, machine_flags
+from llama.cli.simulating import ContextLength, machine_flags
 from llama.cli.streams import note, write
 from llama.convert.files import quote
 from llama.convert.source import parse_source
-from llama.errors import ModelNotFoundError
 
 if TYPE_CHECKING:
     from llama.fit import Machine
@@ -78,19 +77,7 @@ def _given_source(model: str, mix: str | None) -> str:
 
 
 def _best_source(name: str | None, machine: "Machine", n_ctx: int, wishes: dict[str, Any]) -> str:
-    from llama.fit.models.variants import describe_family
-    from llama.fit.ranking import rank
-
-    catalogue = announced_catalogue()
-    among = None
-    if name is not None:
-        describe_family(family := family_named(name, catalogue))  # It says so if the model cannot be run.
-        among = [family.repo]
-    announce_calibration(machine)
-    if not (picks := rank(machine, top=1, n_ctx=n_ctx, among=among, catalogue=catalogue, **wishes).picks):
-        subject = f"no file of {quote(name)}" if name else "no known model"
-        raise ModelNotFoundError(f"{subject} fits this machine and meets the flags: `llama plan` shows what one needs")
-    variant = picks[0].variant
+    variant = best_pick(name, machine, n_ctx, wishes).variant
     note(f"llama: {variant.source} suits this machine, and is about {variant.download_bytes / 1e9:.1f} GB to download")
     return variant.source
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from llama.cli import options, ranking_tables
 from llama.cli.choosing import Markdown, Refresh, announced_catalogue, check_format, ranking_arguments
 from llama.cli.groups import with_flags
-from llama.cli.simulating import ContextLength, announce_calibration, parse_memory
+from llama.cli.simulating import ContextLength, announce_calibration, assumptions, gpus_of, parse_memory
 from llama.cli.streams import write
 from llama.cli.tables import paragraph, table
 
@@ -38,7 +38,8 @@ def upgrade(
 
     check_format(as_json, markdown)
     n_ctx = n_ctx or USUAL_N_CTX
-    machines = [Machine.simulate(own, ram=ram, cpu_only=cpu_only), *(Machine.simulate(gpu, ram=ram) for gpu in gpus)]
+    host = Machine.simulate(ram=ram, cpu_only=True)
+    machines = [Machine.simulate(own, ram=ram, cpu_only=cpu_only), *map(host.with_gpus, gpus)]
     catalogue = announced_catalogue(refresh)
     announce_calibration(machines[0])
     rankings = [rank(machine, top=1, n_ctx=n_ctx, catalogue=catalogue, **wishes) for machine in machines]
@@ -50,10 +51,11 @@ def upgrade(
         report = {"n_ctx": n_ctx, **wishes, "now": reports[0], "upgrades": reports[1:]}
         print(json.dumps(report | {"provenance": list(map(asdict, catalogue.provenance))}, indent=2))
         return
-    notes = ranking_tables.legend(list(filter(None, picks)))
+    notes = ranking_tables.legend(list(filter(None, picks))) + assumptions(machines)
     if picks[0]:
         notes.append(f"'same model' is the tokens/s of {picks[0].source}, which is the best now.")
-    rows = [_row(*choice, now=picks[0]) for choice in choices]
+    labels = ["now", *map(gpus_of, machines[1:])]
+    rows = [_row(*choice, now=picks[0]) for choice in zip(labels, machines, picks, strict=True)]
     sections = [
         f"Now: {machines[0]}\n",
         table(rows, left=ranking_tables.WORDY_COLUMNS, markdown=markdown),
@@ -76,5 +78,5 @@ def _row(name: str, machine: "Machine", pick: "Pick | None", now: "Pick | None")
     cells = ranking_tables.cells(pick) if pick else {"model": "none fits"}
     cells["gain"] = f"{_gain(pick, now):+.1f}"
     cells["same model"] = ranking_tables.span(now.on(machine).decode) if now else ""
-    titles = "model", "quant", "score", "gain", "fit", "memory", "tokens/s", "download", "same model"
+    titles = "model", "quant", "score", "gain", "fit", "VRAM", "RAM", "tokens/s", "download", "same model"
     return {"GPU": name} | {title: cells.get(title, "") for title in titles}

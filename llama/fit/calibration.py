@@ -26,6 +26,7 @@ from llama.fit.stand_ins import dense_config
 from llama.fit.system import seconds_waited_for_a_core
 
 logger = logging.getLogger(__name__)
+progress = logger.getChild("progress")
 
 FORMAT_VERSION = 1
 LIFE_SECONDS, BUSY_LIFE_SECONDS = 30 * 24 * 3600, 600
@@ -45,32 +46,41 @@ class Calibration:
         digest = hashlib.sha256(f"{device} {identity} {version()}".encode(errors="replace")).hexdigest()
         self._path = cache_root() / "calibration" / f"{digest[:16]}.json"
         self._lock = threading.RLock()
-        self._expiry, self.known = _read(self._path)
+        self._expiry, self._was_busy, self.known = _read(self._path)
+        self._has_warned = False
 
     def cost_of(self, key: str) -> Cost:
         with self._lock:
+            if time.time() > self._expiry:
+                self._expiry, self._was_busy, self.known = _read(self._path)
             if key not in self.known:
                 start, waited = time.perf_counter(), seconds_waited_for_a_core()
                 self.known[key] = self._measure(key)
                 if seconds_waited_for_a_core() - waited > BUSY_SHARE * (time.perf_counter() - start):
-                    self._distrust()
+                    self._expiry, self._was_busy = min(self._expiry, time.time() + BUSY_LIFE_SECONDS), True
                 self._save()
+            if self._was_busy and not self._has_warned:
+                self._warn()
             return self.known[key]
 
     def forget(self) -> None:
         with self._lock:
-            self._expiry, self.known = time.time() + LIFE_SECONDS, {}
+            self._expiry, self._was_busy, self.known = time.time() + LIFE_SECONDS, False, {}
+            self._has_warned = False
             with suppress(OSError):
                 self._path.unlink()
 
-    def _distrust(self) -> None:
-        if self._expiry > (soon := time.time() + BUSY_LIFE_SECONDS):
-            logger.warning("other programs are keeping this machine busy, so the speeds may be too low")
-            self._expiry = soon
+    def _warn(self) -> None:
+        self._has_warned = True
+        logger.warning(
+            "this machine was busy with other programs when it was measured, so speeds may be too low and the choice "
+            "of a model poor: it is measured again after %d min, or by `llama plan --recalibrate`",
+            math.ceil((self._expiry - time.time()) / 60),
+        )
 
     def _measure(self, key: str) -> Cost:
         """Times one token and many, and solves for the two costs."""
-        logger.info("calibrating %s on %s", key, self._device)
+        progress.info("timing %s on %s", "small ops" if key == "rest" else key, self._device)
         trials = [self._run(key, *trial) for trial in _trials(key, PROMPT_TOKENS)]
         done, seconds = np.array([done for done, _ in trials]), np.array([seconds for _, seconds in trials])
         # Noise may leave nothing for one of them, so each keeps a little of the trial that it rules.
@@ -93,8 +103,9 @@ class Calibration:
         return amounts(own), max(seconds - known, seconds / 4)
 
     def _save(self) -> None:
+        saved = {"version": FORMAT_VERSION, "expiry": self._expiry, "busy": self._was_busy, "costs": self.known}
         try:
-            write_json(self._path, {"version": FORMAT_VERSION, "expiry": self._expiry, "costs": self.known})
+            write_json(self._path, saved)
         except OSError as error:
             logger.info("the calibration cannot be kept: %s", error)
 
@@ -125,14 +136,15 @@ def _trials(key: str, n_tokens: int) -> list[tuple[dict[str, Any], int, int]]:
     ]
 
 
-def _read(path: Path) -> tuple[float, dict[str, Cost]]:
+def _read(path: Path) -> tuple[float, bool, dict[str, Cost]]:
+    """When the costs expire, whether the machine was busy for any, and the costs."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         saved = json.loads(path.read_bytes())
         costs = {key: (float(first), float(second)) for key, (first, second) in saved["costs"].items()}
         is_sound = all(0 < cost < math.inf for pair in costs.values() for cost in pair)
         if saved["version"] == FORMAT_VERSION and 0 < saved["expiry"] - time.time() <= LIFE_SECONDS and is_sound:
-            return saved["expiry"], costs
-    return time.time() + LIFE_SECONDS, {}
+            return saved["expiry"], bool(saved.get("busy")), costs
+    return time.time() + LIFE_SECONDS, False, {}
 
 
 @functools.cache
@@ -156,16 +168,10 @@ def recalibrate(machine: Machine) -> None:
 def _rates(machine: Machine, _cache: Path) -> list[Rates]:
     if not machine.simulated:
         return [Rates(calibration_of(machine, gpu).cost_of, "calibrated", SPREAD) for gpu in (None, *machine.gpus)]
-    calibration = calibration_of(machine)
-
-    def host_cost(key: str) -> Cost:
-        measured = None if machine.ram_bandwidth else calibration.known.get(key)
-        return measured or assumed_host_cost(machine, key)
-
     cards = [rates_of_card(gpu.card, gpu.backend) for gpu in machine.gpus if gpu.card]
-    return [Rates(host_cost, "specifications", (0.5, 1.5)), *cards]
+    return [Rates(functools.partial(assumed_host_cost, machine), "specifications", (0.5, 1.5)), *cards]
 
 
 def rates_of(machine: Machine) -> list[Rates]:
-    """The host's, and then each GPU's. A simulated machine uses what has been measured of the CPU, and adds nothing."""
+    """The host's, and then each GPU's. A simulated machine's never depend on what has been measured here."""
     return _rates(machine, cache_root())

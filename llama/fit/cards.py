@@ -4,7 +4,7 @@ import csv
 import difflib
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 GIB = 2**30
@@ -15,6 +15,7 @@ _MAKERS = {"nvidia", "amd", "ati", "intel", "apple", "geforce", "radeon", "insti
 _NOISE = _MAKERS | {"graphics", "gpu", "generation", "r", "tm", "with", "design"}
 _SYNONYMS = {"laptop": "mobile", "notebook": "mobile", "sxm2": "sxm", "sxm4": "sxm", "sxm5": "sxm"}
 _FORM = re.compile(r"pcie|sxm|\d+gb")
+_SIZE = re.compile(r"\b([1-9]\d{0,3}) ?gi?b?\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,9 +83,16 @@ def match_card(name: str, memory_bytes: int = 0) -> Card | None:
 
 
 def find_card(name: str) -> Card:
-    """As `match_card`, but a name that fits none is an error, with the nearest that do."""
+    """As `match_card`, but a name that fits none is an error, with the nearest that do.
+
+    A GPU that shares the host's memory may be named with any size, as in "M4 Max 64GB".
+    """
     if card := match_card(name):
         return card
+    if (size := _SIZE.search(name)) and (card := match_card(name.replace(size[0], " "))):
+        if card.shares_memory:
+            return replace(card, memory_bytes=int(size[1]) * GIB)
+        raise ValueError(f"no GPU is known as {name[:MAX_NAME]!r}: give {card.name!r} with --vram {size[1]}")
     names = {" ".join(words): card.name for card, words, _ in _indexed()}
     near = difflib.get_close_matches(" ".join(_words(name[:MAX_NAME])), names, 4, 0.5)
     advice = f"the nearest are {', '.join(names[each] for each in near)}. " if near else ""

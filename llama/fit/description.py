@@ -19,7 +19,10 @@ from llama.fit.stand_ins import config_of_size
 FORMAT_VERSION = 1
 LEAST_PARAMS, MOST_PARAMS = 10**6, 10**14
 MOST_LAYERS = 512  # Splitting a model between devices takes a time that grows as their cube.
-USUAL_QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "IQ4_XS", "Q3_K_M", "IQ3_XXS", "Q2_K", "IQ2_XS", "IQ1_M")
+USUAL_QUANTS = (
+    *("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "IQ4_XS", "Q3_K_M", "IQ3_XXS"),
+    *("Q2_K", "IQ2_M", "IQ2_XS", "IQ2_XXS", "IQ1_M"),
+)
 PACKED_QUANT = "MXFP4_MOE"
 
 # A token's share of a file's header: its text, its type, and its merge.

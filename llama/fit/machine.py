@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from llama._arguments import integer, positive
 from llama._native.library import max_devices
-from llama.fit.cards import GIB, Card, find_card, match_card, typical_card
+from llama.fit.cards import GIB, MAX_NAME, Card, find_card, match_card, typical_card
 from llama.fit.system import free_disk
 from llama.hardware import Device, devices
 
@@ -15,7 +15,9 @@ MAX_BYTES = 2**50
 USABLE_SHARE = 0.75
 LEAST_CUDA_CAPABILITY = 7.5
 
-_COUNTED = re.compile(r"(?:(\d{1,9}) ?[x×*] ?)?(.+?)(?: [x×*] ?(\d{1,9}))?", re.IGNORECASE | re.DOTALL)
+# An x may be part of a name, as in "7900 XTX" and "RX 580".
+_COUNT_BEFORE = re.compile(r"(?P<count>\d{1,2}) ?[x×*] ?(?P<name>.+)", re.IGNORECASE | re.DOTALL)
+_COUNT_AFTER = re.compile(r"(?P<name>.+?) ?(?:(?<![a-z])x|[×*]) ?(?P<count>\d{1,9})", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -124,7 +126,7 @@ class Machine:
         return machine._with_cards([replace(card, bandwidth=bandwidth or card.bandwidth) for card in cards], vram, ram)
 
     def with_gpus(self, gpu: str) -> Self:
-        """The same host with other GPUs, which are named as for `simulate`."""
+        """The same host with other GPUs, which are named as for `simulate`. One that shares memory brings its own."""
         return self._with_cards(_cards_named(gpu), None, None)
 
     def _with_cards(self, cards: list[Card], vram: int | None, ram: int | None) -> Self:
@@ -142,13 +144,20 @@ class Machine:
             simulated=True,
         )
 
+    def gpu_labels(self) -> list[str]:
+        """Each kind of GPU, with its count and its memory."""
+        whole = f" of {self.ram_bytes / GIB:.4g}"
+        names = [
+            f"{gpu.name} ({gpu.total_bytes / GIB:.3g}{whole * (gpu.shares_memory and self.simulated)} GiB)"
+            for gpu in self.gpus
+        ]
+        return [f"{names.count(name)}x " * (names.count(name) > 1) + name for name in dict.fromkeys(names)]
+
     def __str__(self) -> str:
-        names = [f"{gpu.name} ({gpu.total_bytes / GIB:.3g} GiB)" for gpu in self.gpus]
-        gpus = [f"{names.count(name)}x " * (names.count(name) > 1) + name for name in dict.fromkeys(names)]
         host = f"{self.cpu} ({self.n_cores} core{'s' * (self.n_cores > 1)})"
         ram = f"{self.usable_ram_bytes / GIB:.1f} GiB of usable RAM"
         speed = f" at {self.ram_bandwidth / 1e9:g} GB/s" if self.ram_bandwidth else ""
-        return ", ".join([*gpus, host, ram + speed]) + " [simulated]" * self.simulated
+        return ", ".join([*self.gpu_labels(), host, ram + speed]) + " [simulated]" * self.simulated
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"gpus": list(map(asdict, self.gpus))}
@@ -157,12 +166,14 @@ class Machine:
 def _cards_named(text: str) -> list[Card]:
     cards: list[Card] = []
     for item in re.split(r"[,+]", text):
-        if not (found := _COUNTED.fullmatch(item.strip())):
+        if not (name := item.strip()):
             raise ValueError(f"a GPU's name is missing in {text!r}")
-        count = int(found[1] or found[3] or 1)
+        count = 1
+        if found := _COUNT_BEFORE.fullmatch(name) or _COUNT_AFTER.fullmatch(name):
+            name, count = found["name"], int(found["count"])
         if not 0 < count <= max_devices() - len(cards):
-            raise ValueError(f"a machine can have 1 to {max_devices()} GPUs")
-        cards += [find_card(found[2])] * count
+            raise ValueError(f"a machine can have 1 to {max_devices()} GPUs, which {text[:MAX_NAME]!r} is not")
+        cards += [find_card(name)] * count
     return cards
 
 

@@ -165,7 +165,9 @@ def _contenders(
     judge = Judge(catalogue.families, catalogue.tables, reference_table(), profile)
     families = [family for family in catalogue.families if family.sees or profile != "vision"]
     if among is not None:
-        keys = set(map(names.key_of, [among] if isinstance(among, str) else among))
+        keys = {names.key_of(name): name for name in ([among] if isinstance(among, str) else among)}
+        if unknown := keys.keys() - {family.key for family in catalogue.families}:
+            raise ValueError(f"among has {keys[min(unknown)]!r}, which is not the name of a known model")
         families = [family for family in families if family.key in keys]
     judged = [(family, judge.quality(family)) for family in families]
     for family, quality in sorted(judged, key=lambda pair: -pair[1].value):

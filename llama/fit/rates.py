@@ -73,8 +73,12 @@ def rates_of_card(card: Card, backend: str) -> Rates:
     return Rates(cost_of, "specifications", spread)
 
 
+def assumed_host_bandwidth(machine: Machine) -> float:
+    return machine.ram_bandwidth or min(machine.n_cores * _CORE_BANDWIDTH, _HOST_BANDWIDTH)
+
+
 def assumed_host_cost(machine: Machine, key: str) -> Cost:
-    bandwidth = machine.ram_bandwidth or min(machine.n_cores * _CORE_BANDWIDTH, _HOST_BANDWIDTH)
+    bandwidth = assumed_host_bandwidth(machine)
     cores = machine.n_cores * _TIER_SHARES.get(machine.tier, _OTHER_TIERS_SHARE)
     if key == "rest":
         return 1e-6, 0.4e-9 / machine.n_cores

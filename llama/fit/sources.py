@@ -1,11 +1,13 @@
 """Describes whatever names a model, reading only headers and settings."""
 
+import logging
 import os
 from pathlib import Path
 
 from llama._native.gguf import Header
 from llama._native.outline import read_header
 from llama.convert import quants
+from llama.convert.config import Config
 from llama.convert.files import quote, quote_some, read_json_object
 from llama.convert.repository import Repository
 from llama.convert.resolve import open_repository
@@ -13,9 +15,24 @@ from llama.convert.source import parse_source
 from llama.errors import ModelFormatError, ModelNotFoundError
 from llama.fit.description import Description
 
+logger = logging.getLogger(__name__)
+
 FIRST_READ = 1 << 16  # enough for a later part of a split model
 GROWTH = 4
 MAX_HEADER_BYTES = 64 << 20  # several times that of the largest vocabularies
+
+# What families call the settings that a model's size depends on most.
+_SIZE_SETTINGS = {
+    "its count of layers": (
+        "num_hidden_layers",
+        "num_layers",
+        "n_layer",
+        "n_layers",
+        "hybrid_override_pattern",
+        "layers_block_type",
+    ),
+    "its width": ("hidden_size", "n_embd", "d_model", "dim"),
+}
 
 
 def describe(source: str | os.PathLike[str]) -> Description:
@@ -26,14 +43,25 @@ def describe(source: str | os.PathLike[str]) -> Description:
     place, quant = parse_source(source)
     if isinstance(place, Path) and not place.is_dir():
         if place.suffix.lower() == ".json":
-            return Description.from_config(read_json_object(place), name=str(place))
+            return _describe_config(place, str(place))
         return Description.from_header(Header(place, all_parts=True), name=place.name)
     with open_repository(place, progress=False) as repository:
         if file := _model_file(repository, quant):
             return _describe_file(repository, file)
         if "config.json" not in repository.files:
             raise ModelNotFoundError(f"'{repository.label}' has neither a GGUF file nor a config.json")
-        return Description.from_config(read_json_object(repository.fetch("config.json")), name=repository.label)
+        return _describe_config(repository.fetch("config.json"), repository.label)
+
+
+def _describe_config(path: Path, name: str) -> Description:
+    config = read_json_object(path)
+    description = Description.from_config(config, name=name)
+    stated = config | (inner if isinstance(inner := config.get("text_config"), dict) else {})
+    if stated.get("quantization_config"):
+        Config(path, name)  # It refuses the weights that loading would.
+    if absent := [what for what, keys in _SIZE_SETTINGS.items() if stated.keys().isdisjoint(keys)]:
+        logger.warning("'%s' does not state %s, so its family's defaults are planned for", name, " or ".join(absent))
+    return description
 
 
 def _model_file(repository: Repository, quant: str | None) -> str | None:

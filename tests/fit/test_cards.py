@@ -59,12 +59,25 @@ def test_a_slip_gets_suggestions():
         find_card("RTX 40900")
 
 
-@pytest.mark.parametrize("text", ["2x RTX 4090", "2×4090", "RTX 4090 x2", "4090, 4090", "4090+rtx 4090"])
+@pytest.mark.parametrize(
+    "text", ["2x RTX 4090", "2×4090", "RTX 4090 x2", "4090x2", "4090*2", "4090, 4090", "4090+rtx 4090"]
+)
 def test_several_cards(text):
     machine = Machine.simulate(text)
     assert [(gpu.total_bytes, gpu.backend) for gpu in machine.gpus] == [(24 * GIB, "cuda")] * 2
     assert str(machine).startswith("2x NVIDIA GeForce RTX 4090 (24 GiB), ")
     assert str(machine).endswith("[simulated]")
+
+
+@pytest.mark.parametrize("name", ["7900 XTX", "7900XT", "RX 580", "RX 580X", "550X 640SP", "T4"])
+def test_an_x_in_a_name_is_not_a_count(name):
+    for text, count in (name, 1), (f"2x{name}", 2), (f"{name} x3", 3):
+        assert [gpu.card for gpu in Machine.simulate(text).gpus] == [find_card(name)] * count
+
+
+def test_shared_memory_may_be_named_with_its_size():
+    assert str(Machine.simulate("M4 Max 64GB")).startswith("Apple M4 Max (48 of 64 GiB), ")
+    assert str(Machine.simulate("M4 Max")).startswith("Apple M4 Max (27 of 36 GiB), ")
 
 
 def test_the_backend_follows_the_card():
@@ -91,7 +104,8 @@ def test_shared_memory_is_the_hosts_too():
     ("options", "cause"),
     [
         ({"gpu": "0x RTX 4090"}, "1 to 16 GPUs"),
-        ({"gpu": "9x 4090, 9x 3090"}, "1 to 16 GPUs"),
+        ({"gpu": "9x 4090, 9x 3090"}, "1 to 16 GPUs, which '9x 4090, 9x 3090'"),
+        ({"gpu": "4090 48GB"}, "RTX 4090' with --vram 48"),
         ({"gpu": "4090,"}, "name is missing"),
         ({"gpu": "M4 + RTX 4090"}, "cannot be combined"),
         ({"gpu": "4090", "cpu_only": True}, "CPU-only"),

@@ -148,9 +148,22 @@ def test_a_machine_is_calibrated_once(timings, cache, converted):
 def test_a_busy_machine_is_soon_calibrated_again(cache, monkeypatch, caplog):
     monkeypatch.setattr(calibration, "seconds_waited_for_a_core", time.perf_counter)
     calibration.calibration_of(Machine.detect()).cost_of("Q8_0")
-    assert caplog.text.count("busy") == 1
+    assert caplog.text.count("this machine was busy") == 1
     (path,) = cache.glob("calibration/*.json")
     assert json.loads(path.read_text())["expiry"] < time.time() + 3600
+
+    calibration._calibration.cache_clear()  # As in a later run.
+    for _ in range(2):
+        calibration.calibration_of(Machine.detect()).cost_of("Q8_0")
+    assert caplog.text.count("this machine was busy") == 2
+
+
+@pytest.mark.usefixtures("timings", "cache")
+def test_a_simulated_machine_takes_nothing_from_a_calibration():
+    machine = replace(Machine.detect(cpu_only=True), usable_ram_bytes=64 * GIB, simulated=True)
+    before = estimate(LLAMA_8B, "Q8_0", machine)
+    calibration.calibration_of(machine).cost_of("Q8_0")
+    assert estimate(LLAMA_8B, "Q8_0", machine) == before
 
 
 def test_checkpoints_take_room_only_where_there_are_states_or_windows():

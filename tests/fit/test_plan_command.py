@@ -23,7 +23,25 @@ def test_a_config_is_planned_for_each_mix_and_card(tmp_path):
     assert report["cards"][0]["machine"]["usable_ram_bytes"] == 32 * 2**30
     assert report["cards"][0]["quants"][1]["fit"] == "gpu"
     text = output("plan", path, *flags)
-    assert all(words in text for words in ("30.5B parameters", "16,384 tokens", "from specifications", "2x 4090"))
+    assert all(words in text for words in ("30.5B parameters", "16,384 tokens", "from specifications"))
+    assert "2x RTX 4090 (24 GiB)" in text
+
+
+def test_a_simulation_says_what_it_assumes():
+    text = output("plan", "8B", "-q", "Q4_K_M", "--gpu", "4090", "--card", "A100", "--card", "M4 Max")
+    for told in "A100 SXM4 40 GB", "M4 Max (27 of 36 GiB)", "this machine's CPU", "H100 under Vulkan":
+        assert told in text
+    assert "partly on the CPU" not in text
+
+
+def test_a_config_is_refused_as_loading_would_or_its_gaps_are_told(tmp_path):
+    path, flags = tmp_path / "config.json", ("--gpu", "4090", "--card", "none", "-q", "Q8_0")
+    path.write_text(json.dumps(CONFIGS["Qwen3-4B"] | {"quantization_config": {"quant_method": "awq"}}))
+    status, _, err = run("plan", path, *flags)
+    assert (status, "quantization_config other than" in err) == (1, True)
+    path.write_text(json.dumps({"model_type": "llama", "architectures": ["LlamaForCausalLM"]}))
+    status, _, err = run("plan", path, *flags)
+    assert (status, "does not state its count of layers or its width" in err) == (0, True)
 
 
 def test_a_size_alone_is_labelled_a_guess():

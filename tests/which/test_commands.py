@@ -44,7 +44,7 @@ def test_which_offline_tells_its_dates(run):
     assert (status, err) == (0, "")
     for told in (
         "65,536 tokens",
-        "Bundled: Hugging Face (2026-",
+        "Bundled: the list of models (2026-",
         "HF_HUB_OFFLINE",
         "cannot run: ",
         "https://github.com/",
@@ -57,7 +57,7 @@ def test_which_offline_tells_its_dates(run):
 
 def test_which_in_markdown(run):
     rows = [line for line in run("which", *CARD, "--top", 2, "--markdown")[1].splitlines() if line.startswith("|")]
-    assert [row.count("|") for row in rows] == [10] * 4
+    assert [row.count("|") for row in rows] == [11] * 4
 
 
 def test_text_from_the_web_stays_text(run, web):
@@ -93,6 +93,35 @@ def test_when_nothing_fits(run):
     assert run("upgrade", "RTX 4090", "--gpu", "RTX 3060", "-c", "64m")[1].count("none fits") == 2
 
 
+@pytest.mark.parametrize("flag", ["--min-speed 5000", "-c 67108864", "--fit cpu"])
+def test_the_condition_that_nothing_meets_is_named(run, flag):
+    err = run("snippet", "Qwen3.5-9B", *CARD, "--evidence", "direct", *flag.split())[2]
+    assert f"{flag} rules out all" in err
+
+
+def test_the_gpu_and_the_host_each_have_a_column(run):
+    flags = "which", "--gpu", "RTX 3060", "--ram", 16, "--top", 1, "--fit", "expert-cache"
+    memory = json.loads(run(*flags, "--json")[1])["picks"][0]["estimate"]["memory"]
+    sizes = memory["gpus"][0], memory["host"] - memory["mapped"]
+    assert "".join(f"| {size / 2**30:.1f} GiB " for size in sizes) in run(*flags, "--markdown")[1]
+
+
+def test_a_mac_brings_its_own_memory_to_an_upgrade(run):
+    out = run("upgrade", "M4 Max", "M4 Max 64GB", "--gpu", "RTX 3060", "--ram", 16)[1]
+    assert all(label in out for label in ("M4 Max (27 of 36 GiB)", "M4 Max (48 of 64 GiB)", "its score is cut by"))
+
+
+def test_calibration_tells_each_step(run, monkeypatch):
+    amounts = iter([(1.0, 1.0), (1.0, 9.0)] * 99)
+    monkeypatch.setattr("llama.fit.calibration.Calibration._run", lambda *_: (next(amounts), 1.0))
+    assert "llama: timing Q8_0 on cpu" in run("plan", "100M", "--cpu-only", "-q", "Q8_0", "--card", "none")[2]
+
+
+def test_auto_is_planned_as_the_best(run):
+    pick = json.loads(run("which", *CARD, "--top", 1, "--json")[1])["picks"][0]
+    assert json.loads(run("plan", "auto", *CARD, "--card", "none", "--json")[1])["quants"] == [pick["estimate"]]
+
+
 def test_upgrade(run):
     flags = "upgrade", "RTX 4090", "2x RTX 4090", "--gpu", "RTX 4060", "--ram", 8
     report = json.loads(run(*flags, "--json")[1])
@@ -114,7 +143,8 @@ def test_upgrade(run):
         (["snippet", "nonesuch"], 1, "ORG/REPO"),
         (["snippet", "missing.gguf"], 1, "no such file"),
         (["snippet", "GLM-4.7-Flash"], 1, "not supported"),
-        (["snippet", "DeepSeek-R1", *CARD], 1, "fits this machine"),
+        (["snippet", "DeepSeek-R1", *CARD], 1, "fits this machine: its smallest needs "),
+        (["snippet", "qwen3.5-9c"], 1, "it could be 'Qwen3.5-9B'"),
         (["snippet", "a/b:Q4_0", "--quant", "Q8_0"], 2, "one file already"),
     ],
 )
@@ -150,6 +180,13 @@ class TestAuto:
         web.models.append(packaged("packer/Nova-8B-GGUF", "Q4_K_M"))
         _, _, err = run("cli", "-hf", "auto", "-p", "x")
         assert "auto is packer/Nova-8B-GGUF:Q4_K_M: 4.3 GB to download" in err.splitlines()[1]
+
+    def test_offline_it_announces_no_download(self, run, monkeypatch):
+        from huggingface_hub import constants
+
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        status, _, err = run("cli", "-hf", "auto", "-p", "x")
+        assert (status, "HF_HUB_OFFLINE is set" in err, "GB to download" in err) == (1, True, False)
 
     def test_a_terminal_may_decline(self, run, web, monkeypatch):
         answer = io.StringIO("n\n")

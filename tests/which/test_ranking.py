@@ -143,7 +143,9 @@ def test_a_family_of_gguf_files_has_its_bases_packing_and_projector(bundled):
     assert describe_family(replace(gemma, has_checkpoint=False, model_type=None, config=nested)).extra_bytes
 
 
-@pytest.mark.parametrize("wish", [{"top": 0}, {"profile": "poetry"}, {"quant": "Q9"}, {"min_speed": -1}, {"fit": ""}])
+@pytest.mark.parametrize(
+    "wish", [{"top": 0}, {"profile": "poetry"}, {"quant": "Q9"}, {"min_speed": -1}, {"fit": ""}, {"among": ["nope"]}]
+)
 def test_a_wrong_argument_is_named(wish):
     with pytest.raises(ValueError, match=next(iter(wish))):
         rank(card(), **wish)

@@ -271,3 +271,9 @@ def test_the_token_goes_only_to_the_hub(web, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
     load_catalogue()
     assert {path.split("/")[1] for path in web.authorized} == {"api", "acme"}
+
+
+def test_a_page_in_place_of_json_is_called_so():
+    with pytest.raises(json.JSONDecodeError) as caught:
+        json.loads("<html>")
+    assert explain(caught.value) == "its reply is not JSON"

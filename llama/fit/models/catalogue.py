@@ -73,7 +73,7 @@ def load_catalogue(
     if not (due := [name for name in due if name not in failures]):
         return _assemble(readings, failures)
 
-    obstacle = "offline" if offline else "HF_HUB_OFFLINE is set" if _is_offline() else None
+    obstacle = "offline" if offline else "HF_HUB_OFFLINE is set" if is_offline() else None
     if not obstacle and not refresh:
         obstacle = _probe(lambda: meanwhile(_assemble(readings, failures)))
     if obstacle:
@@ -152,7 +152,7 @@ def _recent_failure(name: str) -> str | None:
     return failure.content if failure and 0 <= time.time() - failure.read_at.timestamp() < FAILURES_LAST else None
 
 
-def _is_offline() -> bool:
+def is_offline() -> bool:
     """As huggingface_hub reads it, which takes longer to import than a ranking takes."""
     return os.environ.get("HF_HUB_OFFLINE", "").upper() in {"1", "ON", "YES", "TRUE"}
 

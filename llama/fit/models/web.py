@@ -1,5 +1,6 @@
 """Requests that cannot keep the caller waiting, whatever a server, a proxy or the resolver does."""
 
+import json
 import os
 import threading
 import time
@@ -96,6 +97,8 @@ def explain(error: Exception) -> str:
     status = getattr(error, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(status, int):
         return f"HTTP {status}"
+    if isinstance(error, json.JSONDecodeError):
+        return "its reply is not JSON"
     if isinstance(error, LookupError | TypeError | AttributeError | RecursionError):
         return "its reply is not laid out as it used to be"
     words = " ".join(str(getattr(error, "reason", error)).split())[:120]  # They may be the server's.
