@@ -2,7 +2,20 @@ import re
 from pathlib import Path
 
 NATIVE = Path(__file__).parents[1] / "native"
-LAYERS = ["base", "quant", "gguf", "graph", "backends", "text", "sampling", "memory", "model", "runtime", "capi"]
+LAYERS = [
+    "base",
+    "quant",
+    "gguf",
+    "graph",
+    "backends",
+    "text",
+    "sampling",
+    "memory",
+    "model",
+    "media",
+    "runtime",
+    "capi",
+]
 
 
 def test_a_layer_includes_only_those_before_it():

@@ -13,6 +13,7 @@ from llama._native.outline import Outline
 from llama._native.quantize import file_types
 from llama.convert.config import settings_of
 from llama.convert.mixes import usual_name
+from llama.convert.quants import UNQUANTIZED
 from llama.errors import ModelFormatError
 from llama.fit.stand_ins import config_of_size
 
@@ -165,4 +166,7 @@ def _header_of(facts: Mapping[str, Any]) -> Header:
 
 def _quant_of(facts: Mapping[str, Any]) -> str:
     stated = facts["metadata"].get("general.file_type")
-    return next((name for name, number in file_types().items() if number == stated), "stored")
+    name = next((name for name, number in file_types().items() if number == stated), "stored")
+    # A tool that quantizes may leave its source's type in the header.
+    is_stale = name in UNQUANTIZED and any(kind not in UNQUANTIZED for _, kind, _ in facts["tensors"])
+    return "stored" if is_stale else name

@@ -65,6 +65,13 @@ void require_model(const gguf::Metadata& metadata) {
     if (*type == "imatrix") fail(Status::bad_format, "it is an importance matrix, not a model: it guides quantizing");
 }
 
+int input_width_of(const gguf::File& file, int n_tokens) {
+    const ArchitectureKeys keys = supported_keys(file.metadata);
+    const Hyperparameters sizes(keys, n_tokens);
+    FileWeights weights(file);
+    return build_graph(keys, sizes, weights, {0, sizes.n_layer}).input_width;
+}
+
 void step_with_projector(llama_model& model, const llama_model_params& params, auto step) try {
     step();
 } catch (const Error& error) {
@@ -91,27 +98,34 @@ llama_model::llama_model(gguf::File file, const llama_model_params& params) : gg
     gguf.lent = true;
     placement::Request request = placement_request(params);
     const LoadOptions options = load_options(params);
-    if (params.mmproj && !params.vocab_only) {
-        step_with_projector(*this, params, [&] {
-            request.projector_bytes =
-                projector.emplace(gguf::File::read(params.mmproj), params.check_tensors).bytes_on_gpu();
-        });
-    }
-    try {
+    const auto step_with_model = [&](auto step) {
+        try {
+            step();
+        } catch (const Error& error) {
+            fail(error.status(), "cannot load '", gguf.file.parts().front().path, "': ", error.what());
+        }
+    };
+    const bool has_projector = params.mmproj && !params.vocab_only;
+    int input_width = 0;
+    step_with_model([&] {
         require_model(gguf.file.metadata);
         // An unknown architecture is the better thing to report, and usually comes with an unknown tokenizer.
         if (!params.vocab_only) supported_keys(gguf.file.metadata);
         vocab.emplace(gguf.file.metadata);
+        if (has_projector) input_width = input_width_of(gguf.file, vocab->vocab.size());
+    });
+    // The projector comes before the weights, so that a GPU keeps room only for one that can be used.
+    step_with_projector(*this, params, [&] {
+        if (!has_projector) return;
+        projector.emplace(gguf::File::read(params.mmproj), params.check_tensors).require_fit(vocab->vocab, input_width);
+        request.projector_bytes = projector->bytes_on_gpu();
+    });
+    step_with_model([&] {
         if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), request, options, params.check_tensors);
-    } catch (const Error& error) {
-        fail(error.status(), "cannot load '", gguf.file.parts().front().path, "': ", error.what());
-    }
-    if (projector) {
-        step_with_projector(*this, params, [&] {
-            projector->attach(vocab->vocab, loaded->whole().input_width, loaded->placement().projector_backend(),
-                              options);
-        });
-    }
+    });
+    step_with_projector(*this, params, [&] {
+        if (projector) projector->attach(loaded->placement().projector_backend(), options);
+    });
     options.progress(1);
 }
 

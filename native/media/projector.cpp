@@ -58,7 +58,7 @@ size_t Projector::bytes_on_gpu() const {
     return weights + scratch;
 }
 
-void Projector::attach(const Vocab& vocab, int input_width, const Backend& backend, LoadOptions options) {
+void Projector::require_fit(const Vocab& vocab, int input_width) const {
     const auto is_marker = [&](Token token) {
         return vocab.stored_text(token).find_first_of(">]", 2) != std::string::npos;
     };
@@ -72,6 +72,9 @@ void Projector::attach(const Vocab& vocab, int input_width, const Backend& backe
             !std::ranges::all_of(vocab.tokenize(encoder->marker, {}, false), is_marker))
             fail(Status::bad_format, "it is another model's: this one has no token for ", quote(encoder->marker));
     }
+}
+
+void Projector::attach(const Backend& backend, LoadOptions options) {
     backend_ = &backend;
     options_ = {.copy = options.copy, .lock = options.lock};
     if (options.copy == LoadOptions::Copy::always) residence();

@@ -22,8 +22,10 @@ public:
 
     // What its weights and a usual input would take of a GPU: the largest size_t, if none can run it.
     size_t bytes_on_gpu() const;
-    // Throws unless it fits a model's tokens and width. It must come before residence().
-    void attach(const Vocab& vocab, int input_width, const Backend& backend, LoadOptions options);
+    // Throws unless it is for a model with these tokens and this width.
+    void require_fit(const Vocab& vocab, int input_width) const;
+    // It must come before residence().
+    void attach(const Backend& backend, LoadOptions options);
     // Throws if the file has changed.
     const Residence& residence() const;
 

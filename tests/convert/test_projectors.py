@@ -137,6 +137,10 @@ def test_another_models_is_refused(projector, tmp_path):
     with pytest.raises(llama.ModelFormatError, match=r"another model's.* no token for '<image>'"):
         modalities(write_tiny_model(tmp_path / "plain.gguf", n_embd=64), mmproj=projector)
 
+    shutil.copy(projector, tmp_path / "mmproj-plain.gguf")
+    with llama.Model(tmp_path / "plain.gguf") as model:
+        assert "projector" not in model.placement
+
 
 def test_old_llava_files_give_the_same(tmp_path):
     """They swap two names, and state neither their type nor their layer nor, rightly, their width."""

@@ -50,6 +50,13 @@ def test_sizes_are_those_that_the_quantizer_writes(arch, mix, tmp_path):
     assert describe(tmp_path / "out.gguf").stored_quant == mix
 
 
+def test_a_header_that_calls_quantized_tensors_f16_is_not_believed(tmp_path):
+    quantized = llama.gguf.read(write_tiny_model(tmp_path / "q.gguf", weight_type="Q8_0"))
+    llama.gguf.write(tmp_path / "stale.gguf", quantized.metadata | {"general.file_type": 1}, quantized.tensors)
+    description = describe(tmp_path / "stale.gguf")
+    assert description.file_bytes("F16") > 1.5 * description.file_bytes()
+
+
 @pytest.mark.parametrize(
     ("name", "billions", "active"),
     [("Qwen2.5-7B", 7.62, 7.6), ("Qwen3-30B-A3B", 30.53, 3.4), ("DeepSeek-V3", 671.03, 37.6)],
