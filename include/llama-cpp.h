@@ -1,4 +1,7 @@
 // Smart pointers for the handles of llama.h (C++11).
+//
+// Each owns one handle, and its deleter is that handle's `*_free`: it throws nothing, and llama.h's rules for threads
+// and errors apply. One that is made from a call that failed is empty. Wrap only what is yours, and nothing borrowed.
 #ifndef LLAMA_CPP_H
 #define LLAMA_CPP_H
 
@@ -23,11 +26,13 @@ using llama_context_ptr = std::unique_ptr<llama_context, llama_context_deleter>;
 struct llama_sampler_deleter {
     void operator()(llama_sampler *handle) const noexcept { llama_sampler_free(handle); }
 };
+// A chain takes its stages over, so release() one that you add to it.
 using llama_sampler_ptr = std::unique_ptr<llama_sampler, llama_sampler_deleter>;
 
 struct llama_adapter_lora_deleter {
     void operator()(llama_adapter_lora *handle) const noexcept { llama_adapter_lora_free(handle); }
 };
+// It must go before its model, which otherwise frees the adapter itself.
 using llama_adapter_lora_ptr = std::unique_ptr<llama_adapter_lora, llama_adapter_lora_deleter>;
 
 struct llama_gguf_deleter {
