@@ -1,7 +1,7 @@
 """The table and the chart of compare.py's results."""
 
 import io
-from statistics import median
+from statistics import median, mode
 
 from engines import OURS
 from harness import markdown_table
@@ -24,9 +24,13 @@ def by_file(results):
     return sorted(results["rows"], key=lambda row: files.index(row["file"]))
 
 
+def engine_names(results):
+    return list(dict.fromkeys(name for row in results["rows"] for name in row["rounds"][0]))
+
+
 def table(results):
     rows = by_file(results)
-    names = list(dict.fromkeys(name for row in rows for name in row["rounds"][0]))
+    names = engine_names(results)
 
     def rate(row, name):
         rates = [rates[name] for rates in row["rounds"] if name in rates]
@@ -47,25 +51,35 @@ def table(results):
     return f"{caption}\n\n{markdown_table(['File', 'Test', *names, 'Ratio', 'Range', 'Bandwidth'], cells)}"
 
 
+def draw_bars(axes, rows, colour):
+    # The test that most files share goes without saying.
+    usual = mode(row["test"] for row in rows)
+    labels = [row["file"] if row["test"] == usual else f"{row['file']}: {row['test']}" for row in rows]
+    middles = [median(ratios(row)) for row in rows]
+    axes.barh(range(len(rows)), middles, color=colour, tick_label=labels)
+    for i, row in enumerate(rows):
+        axes.plot([min(ratios(row)), max(ratios(row))], [i, i], color="black", linewidth=1)
+        axes.text(0.04, i, f"{middles[i]:.2f}", color="white", fontsize=8, fontweight="bold", va="center")
+    axes.axvline(1, color="black", linestyle=":", linewidth=1)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_title(usual, fontsize=9)
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def chart(results):
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
-    rows = by_file(results)
-    middles = [median(ratios(row)) for row in rows]
-    figure = Figure(figsize=(8, 1.2 + 0.24 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#1f6feb" if row["test"].startswith("Prefill") else "#e8871e" for row in rows]
-    axes.barh(range(len(rows)), middles, color=colours, tick_label=[f"{row['file']}: {row['test']}" for row in rows])
-    for i, row in enumerate(rows):
-        axes.plot([min(ratios(row)), max(ratios(row))], [i, i], color="black", linewidth=1)
-        axes.text(0.02, i, f"{middles[i]:.2f}", color="white", fontsize=8, fontweight="bold", va="center")
-    axes.axvline(1, color="black", linestyle=":", linewidth=1)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlabel("Speed over that of the fastest peer: median and range")
-    axes.tick_params(labelsize=8)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"{results['threads']} threads of {results['cpu']}", fontsize=10)
+    colours = {"Prefill": "#1f6feb", "Decode": "#c96a00"}
+    panels = {kind: [row for row in by_file(results) if row["test"].startswith(kind)] for kind in colours}
+    panels = {kind: rows for kind, rows in panels.items() if rows}
+    figure = Figure(figsize=(5 * len(panels), 0.8 + 0.18 * max(map(len, panels.values()))), layout="constrained")
+    for axes, (kind, rows) in zip(figure.subplots(ncols=len(panels), squeeze=False)[0], panels.items(), strict=True):
+        draw_bars(axes, rows, colours[kind])
+    peers = ", ".join(name for name in engine_names(results) if name != OURS)
+    machine = f"{results['threads']} threads of {results['cpu']}"
+    figure.suptitle(f"Speed over that of the fastest peer ({peers}): median and range, on {machine}", fontsize=10)
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": CHART}):  # Small, and the same for the same results.
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
     return text.getvalue()
