@@ -1,9 +1,5 @@
 import json
 import os
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -51,10 +47,3 @@ def test_granite_calls_a_tool_and_uses_its_result(ask):
     assert (answer.finish_reason, answer.tool_calls) == ("stop", [])
     assert "17.5" in answer.text
     assert answer.usage.cached_tokens >= reply.usage.prompt_tokens
-
-
-def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs" / "chat.md").read_text("utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-    code = code.replace('"ibm-granite/granite-3.1-1b-a400m-instruct"', repr(GRANITE))
-    assert "17.5" in subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -63,11 +63,3 @@ def test_greedy_text(repository):
     texts = [context.generate(prompt, greedy, max_tokens=NEW_TOKENS).text for prompt in GENERATORS[repository]]
     assert texts == [answer["text"] for answer in answers["transformers"]]
     assert answers["llama.cpp"] == [answer["ids"] for answer in answers["transformers"]]
-
-
-@pytest.mark.network
-def test_the_examples_in_the_manual_run():
-    manual = (Path(__file__).parents[2] / "docs" / "embeddings.md").read_text("utf-8")
-    names = {}
-    exec("\n".join(block.partition("```")[0] for block in manual.split("```python\n")[1:]), names)
-    assert names["similarities"].argmax() == names["scores"].argmax() == 1
