@@ -6,7 +6,7 @@ from typing import Any, Literal
 from llama._arguments import flag, integer, real
 from llama._native.library import max_devices, max_sequences
 from llama._settings import DEFAULT_CHECKPOINTS, choice, memory_settings
-from llama.tools.sizes import parse_size
+from llama._sizes import parse_size
 
 SplitMode = Literal["none", "layer", "row", "tensor"]
 ExpertCache = Literal["on", "off", "repeatable", "frozen"]

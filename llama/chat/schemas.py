@@ -3,7 +3,8 @@
 import json
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
+
+from llama._json_schema import FREE_FORMATS, pointed_at
 
 Schema = dict[str, Any]
 
@@ -15,7 +16,6 @@ _KEYWORDS_OF = {
 _ON_NUMBERS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 # In a schema that has been checked, no other keyword asks for anything.
 _KEYWORDS = {"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}.union(_ON_NUMBERS, *_KEYWORDS_OF.values())
-_FREE_FORMATS = ("binary", "password", "path", "file-path", "directory-path")
 _MAPS_OF_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _VALUES = {"const", "enum", "default", "examples"}
 _KINDS = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
@@ -61,9 +61,9 @@ def branches(schema: object, root: Schema) -> list[Schema]:
             continue
         stated = item.items() if isinstance(item, dict) else ()
         bare = {key: value for key, value in stated if key in _KEYWORDS}
-        if bare.get("format") in _FREE_FORMATS:
+        if bare.get("format") in FREE_FORMATS:
             del bare["format"]
-        if bare.keys() == {"$ref"} and (target := _referent(bare["$ref"], root)) is not None:
+        if bare.keys() == {"$ref"} and (target := pointed_at(bare["$ref"], root)) is not None:
             if bare["$ref"] not in followed:
                 followed.add(bare["$ref"])
                 pending.append(target)
@@ -117,12 +117,3 @@ def _by_type(schema: Schema) -> list[Schema]:
         if branch.get("enum", True):
             typed.append(branch)
     return typed
-
-
-def _referent(reference: object, root: Schema) -> object:
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return None
-    target: object = root
-    for step in unquote(reference).split("/")[1:]:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-    return target

@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Option
 
 from llama._arguments import real
+from llama._text import read_text
 from llama.cli.groups import titled
 from llama.cli.options import checked_by
 from llama.cli.parsing import UsageError
-from llama.cli.streams import read_text
 from llama.server.settings import MIB, Access
 
 _DAY = 24 * 60 * 60

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from llama._text import read_text
 from llama.chat.calls import ChatOptions
 from llama.cli.groups import titled
 from llama.cli.options import checked_text
 from llama.cli.parsing import UsageError
-from llama.cli.streams import read_text
 
 
 @titled("Chat")

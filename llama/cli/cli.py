@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from llama._text import read_text
 from llama.adapter import Adapter
 from llama.chat.calls import ChatOptions
 from llama.cli import options
@@ -21,7 +22,7 @@ from llama.cli.parsing import UsageError
 from llama.cli.placing import load_model, model_arguments
 from llama.cli.sampling import sampler_arguments
 from llama.cli.speculating import SpeculationFlags, speculation_flags
-from llama.cli.streams import note, read_pipe_if_fed, read_prompt, read_text
+from llama.cli.streams import note, read_pipe_if_fed, read_prompt
 from llama.cli.tooling import mcp_flags
 from llama.context import Context
 from llama.mcp import McpSettings

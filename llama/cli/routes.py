@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from llama._arguments import INT32_MAX, real
+from llama._sizes import parse_size
 from llama.cli import measuring, options
 from llama.cli.groups import titled, with_flags
 from llama.cli.parsing import Command, Group, UsageError
@@ -177,8 +178,6 @@ def _counts(flag: str, text: str, least: int) -> list[int]:
 
 
 def _slots(size: str, trace: "Trace") -> int:
-    from llama.tools.sizes import parse_size
-
     with suppress(ValueError):
         if size.endswith("%"):
             return round(real("a share", float(size[:-1]), 0, 100) * trace.n_experts / 100)

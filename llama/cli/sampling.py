@@ -12,10 +12,10 @@ import typer
 from typer import Option
 
 from llama._sampler_options import MAX_SEED, OPTIONS, STAGE_LETTERS, checked_options, stage_names
+from llama._text import read_text
 from llama.cli.groups import titled
 from llama.cli.options import checked_text
 from llama.cli.parsing import UsageError
-from llama.cli.streams import read_text
 
 _BIAS = re.compile(r"(\d{1,9})([-+](?:inf|\d*\.?\d+(?:e[-+]?\d+)?))")
 _FILE_NAME = re.compile(r".+\.[a-zA-Z]{2,6}")

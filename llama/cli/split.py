@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from llama._sizes import parse_size
 from llama.cli.options import Json
 from llama.cli.parsing import UsageError
 from llama.cli.streams import note, write
-from llama.tools.sizes import parse_size
 
 
 def split(

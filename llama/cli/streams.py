@@ -1,6 +1,5 @@
 """Reading the user's text, and writing to the terminal."""
 
-import codecs
 import contextlib
 import io
 import logging
@@ -9,6 +8,7 @@ import stat
 import sys
 from pathlib import Path
 
+from llama._text import decode_text, read_text
 from llama.cli.console import allow_styles, has_unread_bytes, is_readable
 from llama.cli.parsing import UsageError
 
@@ -41,7 +41,7 @@ def read_prompt(prompt: str | None, file: Path | None) -> str:
         raise UsageError("give the prompt with -p or with -f, not both")
     if prompt is not None:
         return prompt
-    return _decode(sys.stdin.buffer.read(), "standard input") if file is None else read_text(file)
+    return decode_text(sys.stdin.buffer.read(), "standard input") if file is None else read_text(file)
 
 
 def read_pipe_if_fed() -> str:
@@ -62,7 +62,7 @@ def read_pipe_if_fed() -> str:
         elif block := os.read(descriptor, 1 << 16):
             data += block
         else:
-            return _decode(bytes(data), "standard input")
+            return decode_text(bytes(data), "standard input")
 
 
 def has_unread_input() -> bool:
@@ -78,18 +78,6 @@ def as_text(typed: str, origin: str) -> str:
         return typed.encode(errors="surrogateescape").decode()
     except UnicodeError:
         raise ValueError(f"{origin} is not UTF-8 text") from None
-
-
-def read_text(file: Path) -> str:
-    return _decode(file.read_bytes(), str(file))
-
-
-def _decode(data: bytes, origin: str) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{origin} is not {error.encoding.upper()} text: {error.reason}") from None
 
 
 def write(text: str) -> None:

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from llama._text import read_text
 from llama.cli.groups import titled
-from llama.cli.streams import note, read_text
+from llama.cli.streams import note
 from llama.mcp.config import DEFAULT_MAX_RESULT, DEFAULT_MAX_ROUNDS, DEFAULT_TIMEOUT, McpSettings, parse_config
 
 _DAY = 24 * 60 * 60

@@ -1,10 +1,9 @@
 """Edits to a schema before it is compiled. Whatever satisfies the edited one also satisfies the user's."""
 
+from llama._json_schema import FREE_FORMATS
 from llama.constraints.limits import BOUNDS, MAX_EXACT
 from llama.constraints.subschemas import COMBINERS, DEFINITIONS, HOLDERS, Schema, children, referent, subschemas
 
-# They say what a string is for, not what it holds.
-_FREE_FORMATS = ("binary", "password", "path", "file-path", "directory-path")
 # llguidance's formats also allow the year 0, a 29th of February in any year and a 60th second, which parsers refuse.
 _FOURTH = "(0[48]|[2468][048]|[13579][26])"
 _YEAR = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
@@ -22,7 +21,7 @@ def make_enforceable(root: Schema) -> None:
     for _, schema in subschemas(root):
         if schema.get("uniqueItems") is False:
             del schema["uniqueItems"]
-        if schema.get("format") in _FREE_FORMATS:
+        if schema.get("format") in FREE_FORMATS:
             del schema["format"]
         if (name := str(schema.get("format"))) in _FORMAT_PATTERNS and isinstance(schema.get("allOf", []), list):
             schema["format"] = "uuid" if name in _UUID_VERSIONS else name

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
+
+from llama._json_schema import pointed_at
 
 Schema = dict[str, Any]
 
@@ -47,12 +48,5 @@ def subschemas(root: Schema, skipped: frozenset[str] = frozenset()) -> list[tupl
 
 def referent(schema: Schema, root: Schema) -> Schema | None:
     """What its `$ref` points to, if that is a path from the root."""
-    reference = schema.get("$ref")
-    if not isinstance(reference, str) or not f"{reference}/".startswith("#/"):
-        return None
-    target: object = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    target = pointed_at(schema.get("$ref"), root)
     return target if isinstance(target, dict) else None

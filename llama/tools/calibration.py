@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from llama._arguments import integer, real
 from llama._native.gguf import Header
 from llama._native.quantize import Recipe
+from llama._sizes import parse_size
 from llama.convert.files import expand_home, refuse_to_overwrite
 from llama.convert.progress import announce
 from llama.model import Model
 from llama.tools.corpus import MIN_CHUNK_SIZE, cut_into_chunks, read_corpus
-from llama.tools.sizes import parse_size
 
 _USUAL_CHUNK_SIZE = 512
 _USUAL_TOKENS = 16384

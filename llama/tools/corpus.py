@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llama._arguments import integer
-from llama.cli.streams import read_text
+from llama._text import read_text
 from llama.model import Model, handle_of
 
 Progress: TypeAlias = Callable[[int, int], object]

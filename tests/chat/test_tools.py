@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 
 import llama
+from llama.chat.schemas import branches
 from support.chat_models import (
     CALLS,
     NUMBER,
@@ -290,3 +291,8 @@ def test_a_tool_without_parameters_leaves_no_room_to_dawdle(model):
     text = hermes("now", {}).replace("{}", "{\n\t\t}")
     reply, refused = converse(model, text, tools=TOOLS, **HERMES)
     assert (calls_of(reply)[0], refused[:3]) == (("now", {}), "\t\t}")
+
+
+def test_a_reference_may_lead_through_a_list():
+    root = {"properties": {"a": {"anyOf": [TEXT, NUMBER]}}}
+    assert branches({"$ref": "#/properties/a/anyOf/1"}, root) == branches(NUMBER, root)

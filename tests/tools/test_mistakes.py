@@ -9,13 +9,13 @@ import typer
 
 import llama
 import llama.gguf
+from llama._sizes import parse_size
 from llama.cli.app import app
 from llama.cli.parsing import UsageError
 from llama.convert import convert
 from llama.tools.imatrix import collect_statistics
 from llama.tools.imatrix_file import read_statistics, write_statistics
 from llama.tools.perplexity import measure_quality
-from llama.tools.sizes import parse_size
 from support.checkpoints import write_checkpoint
 from support.embedders import converted, write_case
 
