@@ -18,39 +18,48 @@ OUTER_SETTINGS = ("architectures", "id2label")
 SAVED_INFINITY = {"__float__": "Infinity"}  # as transformers writes it
 
 
-class Config:
+class Blueprint:
+    """What a family makes of a checkpoint's settings: the file's metadata, its tensors, and where to find those."""
+
+    def __init__(self, settings: Header) -> None:
+        self.metadata, self.layout = settings.convert()
+        self.tied = bool(self.metadata.pop("checkpoint.tied"))
+        self.ignored: list[str] = self.metadata.pop("checkpoint.ignored")
+        renames: list[str] = self.metadata.pop("checkpoint.renames")
+        self.renames = dict(zip(renames[::2], renames[1::2], strict=True))
+
+    def size(self, name: str) -> int:
+        """Such as "block_count". 0 if the model has no such thing."""
+        return int(self.metadata.get(f"{self.metadata['general.architecture']}.{name}", 0))
+
+
+class Config(Blueprint):
     """A config.json that has been checked to describe a model that this version runs."""
 
     def __init__(self, path: Path, label: str, *, reads_weights: bool = True, keeps_draft_head: bool = False) -> None:
-        settings = Header()
         modules = read_modules(path.parent, label)
         try:
             stated = _language_settings(read_json_object(path))
             if reads_weights:
                 _check_quantization(stated.get("quantization_config"))
-            for name, value in flatten(stated | modules | {"keep_draft_head": keeps_draft_head}):
-                settings.set(name, value)
-            self.metadata, self.layout = settings.convert()
+            super().__init__(flattened(stated | modules | {"keep_draft_head": keeps_draft_head}))
         except ModelFormatError as error:
             raise type(error)(f"the config.json of '{label}' cannot be used: {error}") from error
-
-        self.tied = bool(self.metadata.pop("checkpoint.tied"))
-        self.ignored: list[str] = self.metadata.pop("checkpoint.ignored")
-        renames: list[str] = self.metadata.pop("checkpoint.renames")
-        self.renames = dict(zip(renames[::2], renames[1::2], strict=True))
-        architecture = self.metadata["general.architecture"]
-        self.n_vocab = int(self.metadata[f"{architecture}.vocab_size"])
-        self.draft_layer: int | None = None
-        if f"{architecture}.nextn_predict_layers" in self.metadata:
-            self.draft_layer = int(self.metadata[f"{architecture}.block_count"]) - 1
+        self.n_vocab = self.size("vocab_size")
+        self.draft_layer = self.size("block_count") - 1 if self.size("nextn_predict_layers") else None
 
 
 def settings_of(config: dict[str, Any]) -> Header:
-    """The contents of a config.json, as the library takes them."""
-    settings = Header()
-    for name, value in flatten(_language_settings(config) | {"keep_draft_head": False}):
-        settings.set(name, value)
-    return settings
+    """The language model's part of a config.json, as the library takes it."""
+    return flattened(_language_settings(config) | {"keep_draft_head": False})
+
+
+def flattened(settings: dict[str, Any]) -> Header:
+    """With dots between the names of nested settings."""
+    header = Header()
+    for name, value in _entries(settings):
+        header.set(name, value)
+    return header
 
 
 def _language_settings(stated: dict[str, Any]) -> dict[str, Any]:
@@ -75,14 +84,14 @@ def _check_quantization(quantization: object) -> None:
         )
 
 
-def flatten(settings: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+def _entries(settings: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
     for name, value in settings.items():
         if not name.isascii() or not name.isprintable() or not 0 < len(name) < 256:
             continue
         if not isinstance(value, dict):
             yield prefix + name, _as_entry(value)
         elif depth < MAX_DEPTH:
-            yield from flatten(value, f"{prefix}{name}.", depth + 1)
+            yield from _entries(value, f"{prefix}{name}.", depth + 1)
 
 
 def _as_entry(value: Any) -> object:

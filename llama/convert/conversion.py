@@ -49,10 +49,11 @@ def write_gguf(repository: Repository, output: Path, weight_type: str | None, *,
     stored = join_scales(list_tensors(weights))
     weight_type = weight_type or _exact_type(stored.values())
     config, plan = _plan(stored, config, Config(config_path, label, keeps_draft_head=True), weight_type, label)
-    write_plan([config.metadata, other_keys], plan, repository, output, weight_type, progress=progress)
+    write_plan(repository.name, [config.metadata, other_keys], plan, repository, output, weight_type, progress=progress)
 
 
 def write_plan(
+    subject: str,
     metadata: Sequence[Mapping[str, Any]],
     plan: list[PlannedTensor],
     repository: Repository,
@@ -61,7 +62,7 @@ def write_plan(
     *,
     progress: bool,
 ) -> None:
-    """The general keys go after the first of the groups of metadata."""
+    """`subject` is what the progress calls it. The general keys go after the first of the groups of metadata."""
     header = Header()
     general = {"general.name": repository.name, "general.quantization_version": np.uint32(QUANTIZATION_VERSION)}
     for keys in metadata[0], general, *metadata[1:]:
@@ -72,7 +73,6 @@ def write_plan(
         header.add_tensor(tensor.role.name, tensor.type, tensor.role.shape)
 
     total = sum(tensor.size for tensor in header.tensors())
-    subject = "the projector" if metadata[0]["general.architecture"] == "clip" else repository.name
     with (
         Writer(header, output) as writer,
         byte_progress(f"Converting {subject} to {weight_type}", total, shown=progress) as advance,

@@ -5,14 +5,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from llama._native.gguf import Header, projector_type_for
-from llama.convert.config import Config, flatten
+from llama._native.gguf import projector_type_for
+from llama.convert.config import Blueprint, flattened, settings_of
 from llama.convert.conversion import write_plan
 from llama.convert.files import read_json_object
 from llama.convert.packed import join_scales
 from llama.convert.plan import match_tensors, renamed
 from llama.convert.repository import PROCESSOR_FILES, Repository
-from llama.convert.weights import list_tensors
+from llama.convert.weights import StoredTensor, list_tensors
 from llama.errors import ModelFormatError
 
 ENCODER_SETTINGS = ("vision_config", "audio_config")
@@ -28,28 +28,32 @@ def has_projector(repository: Repository) -> bool:
 
 
 def write_projector(repository: Repository, output: Path, weight_type: str, *, progress: bool) -> None:
-    label, config_path = repository.label, repository.fetch("config.json")
-    language = Config(config_path, label).metadata
-    width = int(language[f"{language['general.architecture']}.embedding_length"])
-    stated = read_json_object(config_path) | {"processor": _processor_settings(repository), "projection_width": width}
-    settings = Header()
-    try:
-        for name, value in flatten(dict(_with_flat_lists(stated))):
-            settings.set(name, value)
-        metadata, layout = settings.convert()
-    except ModelFormatError as error:
-        raise type(error)(f"the projector of '{label}' cannot be converted: {error}") from error
+    blueprint = _blueprint(repository)
+    stored = join_scales(list_tensors(list(map(repository.fetch, repository.weight_files()))))
+    plan = match_tensors(dict(_own_tensors(stored, blueprint)), blueprint.layout, weight_type, repository.label)
+    metadata = [blueprint.metadata, {"general.type": "mmproj"}]
+    write_plan("the projector", metadata, plan, repository, output, weight_type, progress=progress)
 
-    del metadata["checkpoint.tied"]
-    ignored, prefixes = metadata.pop("checkpoint.ignored"), metadata.pop("checkpoint.renames")
-    renames = dict(zip(prefixes[::2], prefixes[1::2], strict=True))
-    stored = {}
-    for name, tensor in join_scales(list_tensors(list(map(repository.fetch, repository.weight_files())))).items():
-        usual = renamed(bare := name.removeprefix("model."), renames)
-        if bare.startswith(tuple(renames)) and not any(fnmatchcase(usual, pattern) for pattern in ignored):
-            stored[usual] = tensor
-    plan = match_tensors(stored, layout, weight_type, label)
-    write_plan([metadata, {"general.type": "mmproj"}], plan, repository, output, weight_type, progress=progress)
+
+def _blueprint(repository: Repository) -> Blueprint:
+    stated, processor = read_json_object(repository.fetch("config.json")), _processor_settings(repository)
+    try:
+        width = Blueprint(settings_of(stated)).size("embedding_length")  # A config may leave it to its family.
+        return Blueprint(
+            flattened(dict(_with_flat_lists(stated | {"processor": processor, "projection_width": width})))
+        )
+    except ModelFormatError as error:
+        raise type(error)(f"the projector of '{repository.label}' cannot be converted: {error}") from error
+
+
+def _own_tensors(stored: dict[str, StoredTensor], blueprint: Blueprint) -> Iterator[tuple[str, StoredTensor]]:
+    """Those under a prefix that the family renames, by their usual names. The rest are the language model's."""
+    for name, tensor in stored.items():
+        usual = renamed(bare := name.removeprefix("model."), blueprint.renames)
+        if bare.startswith(tuple(blueprint.renames)) and not any(
+            fnmatchcase(usual, each) for each in blueprint.ignored
+        ):
+            yield usual, tensor
 
 
 def _processor_settings(repository: Repository) -> dict[str, Any]:

@@ -55,20 +55,32 @@ def _beside(model: Path) -> Path | None:
 def _of_repository(place: Path | str, model: str, *, progress: bool) -> Path | None:
     if isinstance(place, Path):
         return _choose(Folder(place), model, progress=progress)
-    record = f"{cache.PROJECTOR}-{_core(model)}"
-    if (known := cache.recall(place, record)) or (model and cache.lacks_projector(place)):
+    if known := cache.recall(place, _record_for(model)):
         return known
+    if model and cache.lacks_projector(place):
+        return None
     with open_repository(place, progress=progress) as repository:
-        is_settled = not repository.outage and not quants.projector_files(repository.files)
-        try:
-            path = _choose(repository, model, progress=progress)
-        except UnsupportedModelError:
-            cache.note_projector(place, is_possible=not is_settled)
-            raise
-    cache.note_projector(place, is_possible=bool(path) or not is_settled)
-    if path and not repository.outage:
-        cache.remember(place, record, path)
+        if repository.outage:  # A choice among part of the files holds only for now.
+            return _choose(repository, model, progress=progress)
+        return _choose_and_remember(repository, model, progress=progress)
+
+
+def _choose_and_remember(repository: Repository, model: str, *, progress: bool) -> Path | None:
+    # What is noted holds for all of a repository's models, and a file that this one cannot use may be another's.
+    has_files = bool(quants.projector_files(repository.files))
+    try:
+        path = _choose(repository, model, progress=progress)
+    except UnsupportedModelError:
+        cache.note_projector(repository.label, is_possible=has_files)
+        raise
+    cache.note_projector(repository.label, is_possible=has_files or path is not None)
+    if path:
+        cache.remember(repository.label, _record_for(model), path)
     return path
+
+
+def _record_for(model: str) -> str:
+    return f"{cache.PROJECTOR}-{_core(model)}"
 
 
 def _choose(repository: Repository, model: str, *, progress: bool) -> Path | None:

@@ -175,13 +175,11 @@ def _choose(repository: Repository, quant: str | None, *, progress: bool) -> tup
     default = quants.matching(models, quants.DEFAULT_CONVERSION) if convertible else quants.preferred(models)
     found = quants.matching(models, quant) if quant else default
 
-    if len(found) > 1:
-        raise ModelNotFoundError(
-            f"several files of '{repository.label}' fit; put one's name after a colon: {quote_some(found, 20)}"
-        )
+    require_at_most_one(repository, found)
     if found:
         spellings = {quant} if quant else {quants.quant_of(found[0])}
-        return _fetch_parts(repository, found[0]), spellings | ({None} if found == default else set())
+        paths = [repository.fetch(part) for part in all_parts(repository, found[0])]
+        return paths[0], spellings | ({None} if found == default else set())
 
     weight_type = mixes.usual_name(quant or quants.DEFAULT_CONVERSION)
     makeable = {mix for mix, needs_imatrix in mixes.known().items() if convertible and not needs_imatrix}
@@ -199,9 +197,16 @@ def _choose(repository: Repository, quant: str | None, *, progress: bool) -> tup
     raise ModelNotFoundError(f"'{repository.label}' {lack}; after a colon, name one of: {', '.join(sorted(offered))}")
 
 
-def _fetch_parts(repository: Repository, first: str) -> Path:
+def require_at_most_one(repository: Repository, found: list[str]) -> None:
+    if len(found) > 1:
+        raise ModelNotFoundError(
+            f"several files of '{repository.label}' fit; put one's name after a colon: {quote_some(found, 20)}"
+        )
+
+
+def all_parts(repository: Repository, first: str) -> list[str]:
+    """The files of a model, which must all be there."""
     parts = quants.parts_of(first)
     if absent := sorted(set(parts) - set(repository.files)):
         raise ModelNotFoundError(f"'{repository.label}' lacks part of a split model: {quote_some(absent)}")
-    paths = [repository.fetch(part) for part in parts]
-    return paths[0]
+    return parts

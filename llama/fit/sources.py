@@ -8,9 +8,9 @@ from llama._native.gguf import Header
 from llama._native.outline import read_header
 from llama.convert import quants
 from llama.convert.config import Config
-from llama.convert.files import quote, quote_some, read_json_object
+from llama.convert.files import quote, read_json_object
 from llama.convert.repository import Repository
-from llama.convert.resolve import open_repository
+from llama.convert.resolve import all_parts, open_repository, require_at_most_one
 from llama.convert.source import parse_source
 from llama.errors import ModelFormatError, ModelNotFoundError
 from llama.fit.description import Description
@@ -68,19 +68,14 @@ def _model_file(repository: Repository, quant: str | None) -> str | None:
     """Any file shows the shape of a model that the repository lacks in this mix, if no config.json does."""
     models = quants.model_files(repository.files)
     found = quants.matching(models, quant) if quant else []
-    if len(found) > 1:
-        raise ModelNotFoundError(
-            f"several files of '{repository.label}' fit; put one's name after a colon: {quote_some(found, 20)}"
-        )
+    require_at_most_one(repository, found)
     if not found and not repository.has_checkpoint():
         found = quants.preferred(models) or models
     return found[0] if found else None
 
 
 def _describe_file(repository: Repository, file: str) -> Description:
-    parts = quants.parts_of(file)
-    if absent := sorted(set(parts) - set(repository.files)):
-        raise ModelNotFoundError(f"'{repository.label}' lacks {quote_some(absent)}")
+    parts = all_parts(repository, file)
     description = Description.from_header(*(_header(repository, part) for part in parts), name=repository.label)
     # A publisher's own mix, such as UD-Q4_K_XL, has only the file's name to go by.
     description.stored_quant = quants.quant_of(file) or description.stored_quant

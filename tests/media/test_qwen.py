@@ -13,10 +13,9 @@ from adapters.test_adapters import write_gguf_adapter
 from convert.test_projectors import rewritten
 from families.tasks import assert_same_bits, some_tokens
 from families.test_published_sizes import write_hollow
-from llama._native.gguf import Header
 from llama._native.media import MediaHandle
 from llama.convert import convert
-from llama.convert.config import flatten
+from llama.convert.config import Blueprint, flattened
 from llama.tools.quantize import quantize
 from media.case import all_cases, fixture_path, picture, write_checkpoint, write_model
 from memory.kinds import error_of
@@ -165,17 +164,14 @@ def test_a_model_with_a_deepstack_is_calibrated_layer_by_layer(path_of, tmp_path
 )
 def test_a_tower_of_the_published_size_runs(name, tower, n_tensors, millions, tmp_path):
     """Those of the 7B and 8B models, whose other sizes are the defaults. Their weights are zeros."""
-    width, settings = tower["out_hidden_size"], Header()
+    width = tower["out_hidden_size"]
     stated = {"model_type": CASES[name].config["model_type"], "vision_config": tower, "projection_width": width}
-    for key, value in flatten(stated):
-        settings.set(key, value)
-    metadata, layout = settings.convert()
-    metadata = {key: value for key, value in metadata.items() if not key.startswith("checkpoint.")}
-    layout = [t for t in layout if name == "qwen3vl" or not re.search(r"(ln\d?)\.bias", t.name)]
+    blueprint = Blueprint(flattened(stated))
+    layout = [t for t in blueprint.layout if name == "qwen3vl" or not re.search(r"(ln\d?)\.bias", t.name)]
     assert len(layout) == n_tensors
     assert round(sum(np.prod(tensor.shape) for tensor in layout) / 1e6) == millions
 
-    projector = write_hollow(tmp_path / "hollow.gguf", metadata, layout, "F16")
+    projector = write_hollow(tmp_path / "hollow.gguf", blueprint.metadata, layout, "F16")
     width *= 1 + len(tower.get("deepstack_visual_indexes", []))
     path = write_tiny_model(tmp_path / "wide.gguf", n_layer=1, n_embd=width, n_ff=32, head_size=32)
     with llama.Model(path, mmproj=projector, repack=False) as model, llama.Context(model, 256, 1) as context:
