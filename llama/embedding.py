@@ -54,8 +54,6 @@ class Embedder:
         self._idle: dict[Settings, EmbeddingHandle] = {}
 
     def embed(self, texts: Iterable[str], settings: Settings, normalize: bool, truncate: bool) -> NDArray[np.float32]:
-        import numpy as np
-
         if settings.pooling is not None and settings.pooling not in POOLINGS:
             raise ValueError(f"pooling must be one of {', '.join(map(repr, POOLINGS))}, not {settings.pooling!r}")
         normalize, truncate = flag("normalize", normalize), flag("truncate", truncate)
@@ -66,10 +64,7 @@ class Embedder:
                     f"this model is {kind}: to embed with it all the same, choose mean, cls or last pooling"
                 )
             vectors = self._run(context, self._inputs(context, settings, truncate).of_texts(texts), settings)
-        if normalize:
-            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)).astype(np.float32)[:, None]
-            np.divide(vectors, lengths, out=vectors, where=lengths > 0)
-        return vectors
+        return to_unit_length(vectors) if normalize else vectors
 
     def rerank(self, query: str, documents: Iterable[str], settings: Settings, truncate: bool) -> NDArray[np.float32]:
         truncate = flag("truncate", truncate)
@@ -113,6 +108,15 @@ class Embedder:
                         raise
                     n_at_once = len(part) // 2
         return results
+
+
+def to_unit_length(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Scales the rows in place. One of zeros stays so."""
+    import numpy as np
+
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)).astype(np.float32)[:, None]
+    np.divide(vectors, lengths, out=vectors, where=lengths > 0)
+    return vectors
 
 
 def batches(lengths: Sequence[int], n_tokens: int, n_texts: int) -> Iterator[list[int]]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from llama.chat.calls import ToolCall
 from llama.cli.console import discard_typing, open_screen
 from llama.cli.parsing import UsageError
+from llama.cli.signals import signals_as_exits
 from llama.cli.streams import note
 from llama.mcp.config import McpSettings
 from llama.mcp.results import ToolResult, refusal
@@ -83,24 +83,6 @@ def tool_runner(settings: McpSettings, patterns: list[str]) -> Iterator[ToolRunn
         if not offered:
             note("llama: the MCP servers have no tools")
         yield ToolRunner(toolbox, offered, allowed, settings.max_rounds)
-
-
-@contextmanager
-def signals_as_exits() -> Iterator[None]:
-    """Servers run in sessions of their own, so they would outlive a signal that simply killed this process."""
-
-    def leave(number: int, _frame: object) -> NoReturn:
-        sys.exit(128 + number)
-
-    if sys.platform == "win32":
-        hang_up = signal.SIGBREAK
-    else:
-        hang_up = signal.SIGHUP
-    with ExitStack() as stack:
-        for number in (signal.SIGTERM, hang_up):
-            if signal.getsignal(number) == signal.SIG_DFL:
-                stack.callback(signal.signal, number, signal.signal(number, leave))
-        yield
 
 
 def _ask(question: str) -> str:

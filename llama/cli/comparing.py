@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from llama.cli.calling import signals_as_exits
 from llama.cli.hardware import describe
 from llama.cli.parsing import UsageError
+from llama.cli.signals import signals_as_exits
 from llama.cli.streams import note, write
 from llama.tools.compare import Comparison, compare, read_plan
 from llama.tools.compare.plan import MAX_ROUNDS

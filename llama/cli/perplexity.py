@@ -13,6 +13,7 @@ from llama.cli.groups import with_flags
 from llama.cli.parsing import UsageError
 from llama.cli.placing import load_model, model_arguments
 from llama.cli.streams import write
+from llama.cli.tables import table
 
 if TYPE_CHECKING:
     from llama.tools.perplexity import Quality, Report
@@ -75,13 +76,7 @@ def _table(report: "Report") -> str:
     rows = [{"model": name, **_cells(quality)} for name, quality in zip(report.names(), qualities, strict=True)]
     if report.base:
         rows[0]["model"] += " (base)"
-    headings = {heading: heading for heading in rows[-1]}
-    widths = {heading: max(len(row.get(heading, "")) for row in [headings, *rows]) for heading in headings}
-    return "".join(
-        "  ".join(cell.ljust(widths[key]) if key == "model" else cell.rjust(widths[key]) for key, cell in row.items())
-        + "\n"
-        for row in [headings, *rows]
-    )
+    return table([dict.fromkeys(rows[-1], "") | row for row in rows], left=["model"])
 
 
 def _cells(quality: "Quality") -> dict[str, str]:

@@ -1,7 +1,9 @@
 """What `llama routes analyze` prints."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import indent
 
+from llama.cli.tables import table
 from llama.tools.routes.analysis import Analysis, Outcome
 
 
@@ -81,6 +83,5 @@ def _percent(share: float) -> str:
 def _table(title: str, rows: Sequence[Mapping[str, object]]) -> str:
     if not rows:
         return ""
-    lines = [list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return f"{title}\n" + "".join("  " + "  ".join(map(str.rjust, line, widths)) + "\n" for line in lines)
+    texts = [{column: str(cell) for column, cell in row.items()} for row in rows]
+    return f"{title}\n" + indent(table(texts, left=[]), "  ")

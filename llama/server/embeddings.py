@@ -8,6 +8,7 @@ from fastapi import Response
 from numpy.typing import NDArray
 from pydantic import AliasChoices, Field, StrictInt
 
+from llama.embedding import to_unit_length
 from llama.server.bodies import Body, Many, new_router
 from llama.server.errors import ApiError
 from llama.server.output import Json
@@ -107,9 +108,7 @@ async def _unit_vectors(body: EmbeddingRequest, service: Service) -> tuple[NDArr
     with service.place():
         vectors, n_tokens = await service.embedder.vectors(body.texts(), bool(body.truncate))
     service.metrics.embedded.inc(n_tokens)
-    vectors = vectors[:, : body.dimensions]
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)).astype(np.float32)[:, None]
-    return (vectors / np.where(lengths > 0, lengths, 1)).astype("<f4"), n_tokens
+    return to_unit_length(vectors[:, : body.dimensions]).astype("<f4"), n_tokens
 
 
 def _usage(n_tokens: int) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from starlette.responses import Response
@@ -19,17 +19,20 @@ def event(data: object, name: str | None = None) -> bytes:
     return line if name is None else b"event: %b\n%b" % (name.encode(), line)
 
 
+def error_event(error: ApiError, path: str) -> bytes:
+    """In the shape of the API that has this path."""
+    return event(error.body(path), "error" if is_anthropic(path) else None)
+
+
 class EventStream(Response):
-    """Sends each item as it comes. If they raise, the last is the error: from `on_error`, or in the API's shape."""
+    """Sends each item as it comes. If they raise, the last is the error."""
 
     media_type = "text/event-stream"
 
-    def __init__(
-        self, events: AsyncGenerator[bytes, None], on_error: Callable[[ApiError], bytes] | None = None
-    ) -> None:
+    def __init__(self, events: AsyncGenerator[bytes, None]) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
-        self._events, self._on_error = events, on_error
+        self._events = events
         self._is_quiet = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,15 +44,10 @@ class EventStream(Response):
                     self._is_quiet = False
                     await send({"type": "http.response.body", "body": data, "more_body": True})
         except Exception as error:  # noqa: BLE001  The status has been sent, so only an event can tell.
-            last = self._failure(as_api_error(error), scope["path"])
+            last = error_event(as_api_error(error), scope["path"])
         finally:
             heartbeat.cancel()
         await send({"type": "http.response.body", "body": last})
-
-    def _failure(self, error: ApiError, path: str) -> bytes:
-        if self._on_error:
-            return self._on_error(error)
-        return event(error.body(path), "error" if is_anthropic(path) else None)
 
     async def _keep_alive(self, send: Send) -> None:
         """A queue or a long prompt can outlast the patience of a proxy or a client. Readers skip comments."""

@@ -3,9 +3,6 @@
 import logging
 import math
 import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +13,6 @@ from llama._native.gguf import Header
 from llama._native.quantize import Recipe
 from llama._sizes import parse_size
 from llama.convert.files import expand_home, refuse_to_overwrite
-from llama.convert.progress import announce
 from llama.model import Model
 from llama.tools.corpus import MIN_CHUNK_SIZE, cut_into_chunks, read_corpus
 
@@ -24,7 +20,6 @@ _USUAL_CHUNK_SIZE = 512
 _USUAL_TOKENS = 16384
 _FEW_TOKENS = 2048
 _LARGEST_SIZE = 2**63
-_SECONDS_BETWEEN_LINES = 30
 _LONGEST_NAME = 255
 
 
@@ -72,34 +67,6 @@ class Calibration:
                 "%d tokens are few to calibrate with: %d would give a better file", chunks.size, _USUAL_TOKENS
             )
         return chunks
-
-
-@contextmanager
-def share_progress(description: str, *, shown: bool) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the share that is done: a bar on a terminal, and a few lines anywhere else."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if not shown:
-        yield lambda _: None
-    elif console.is_terminal or console.is_jupyter:
-        label = progress.TextColumn("{task.description}", markup=False)
-        columns = (label, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
-        with progress.Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as bar:
-            task = bar.add_task(description, total=1)
-            yield lambda share: bar.update(task, completed=share)
-    else:
-        announce(description)
-        last_shown = time.monotonic()
-
-        def show(share: float) -> None:
-            nonlocal last_shown
-            if time.monotonic() - last_shown >= _SECONDS_BETWEEN_LINES:
-                last_shown = time.monotonic()
-                announce(f"{share:.0%}")
-
-        yield show
 
 
 def _is_prose(name: object) -> bool:

@@ -156,7 +156,7 @@ def quantize(
 def _fit(recipe: "Recipe", source: Path, output: Path | None, name: str, *, progress: bool) -> "Header":
     """Planning takes measuring, so what was written is read back instead."""
     from llama._native.gguf import Header
-    from llama.tools.calibration import share_progress
+    from llama.convert.progress import share_progress
 
     with share_progress(f"Measuring {'and quantizing ' if output else ''}{name}", shown=progress) as report:
         if output is None:

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from llama.server.errors import ApiError, is_anthropic
-from llama.server.events import event
+from llama.server.errors import ApiError
+from llama.server.events import error_event
 from llama.server.lifetime import Lifetime
 from llama.server.output import Json
 from llama.server.replicas.fleet import Fleet, Member, UndeliveredError
@@ -83,8 +83,7 @@ class _Front:
         except ApiError as error:
             if not is_streaming:
                 raise
-            last = event(error.body(path), "error" if is_anthropic(path) else None)
-            await send({"type": "http.response.body", "body": last})
+            await send({"type": "http.response.body", "body": error_event(error, path)})
 
     async def _for_all(self, scope: Scope, body: bytes) -> Response | None:
         """The response, if the request is about the whole server."""
