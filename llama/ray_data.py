@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from llama._arguments import INT32_MAX, integer
 from llama._local_ray import start_local_ray
+from llama.convert.source import anchored
 from llama.engine import Engine, Stream
 from llama.errors import ContextFullError, FileAccessError
 from llama.generation.results import Completion, join_chunks
@@ -126,12 +126,13 @@ def _add_stage(
     if (on_error := stage.get("on_error", "raise")) not in {"raise", "record"}:
         raise ValueError(f"on_error must be 'raise' or 'record', not {on_error!r}")
     n_threads = integer("n_threads", stage.get("n_threads", 1), 1)
-    source = Path(model).absolute() if Path(model).exists() else model  # An actor starts in another folder.
-    load = partial(
-        Model,
-        source,
-        **{"progress": False, "mmproj": None if actor is Chat else False, **(stage.get("model_options") or {})},
-    )
+    loading: dict[str, Any] = {
+        "progress": False,
+        "mmproj": None if actor is Chat else False,
+        **(stage.get("model_options") or {}),
+    }
+    loading["mmproj"] = loading["mmproj"] and anchored(loading["mmproj"])  # An actor starts in another folder.
+    load = partial(Model, anchored(model), **loading)
     init()  # Some datasets are made without Ray.
     return dataset.map_batches(
         actor,

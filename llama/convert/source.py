@@ -2,12 +2,13 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from llama.convert.files import accessing, expand_home
 from llama.convert.quants import normal_quant
-from llama.errors import ModelNotFoundError
+from llama.errors import LlamaError, ModelNotFoundError
 
 HUB_PREFIX = "hf://"
 REPO_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
@@ -54,6 +55,15 @@ def parse_source(source: str | os.PathLike[str]) -> Source:
             f"no such file or folder: {text!r} ('{owner}' is a folder here; for the repository, say {HUB_PREFIX}{text})"
         )
     return Source(place, normal_quant(quant) or None)
+
+
+def anchored(source: str | os.PathLike[str]) -> str:
+    """So that it means the same from any folder. What is not found here may be on another machine, and stays."""
+    with suppress(LlamaError):
+        place, quant = parse_source(source)
+        if isinstance(place, Path):
+            return f"{place.absolute()}:{quant}" if quant else str(place.absolute())
+    return os.fspath(source)
 
 
 def _existing(text: str) -> Path | None:

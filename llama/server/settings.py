@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from llama.chat.calls import ChatOptions
+from llama.convert.source import anchored
 from llama.mcp import McpSettings
 
 MIB = 1 << 20
@@ -65,5 +66,5 @@ class Settings:
 
 def public_name(source: str) -> str:
     """It does not give away where a file is."""
-    path = Path(source).expanduser()
-    return path.absolute().name if path.exists() else source
+    path = Path(anchored(source))
+    return path.name if path.is_absolute() else source

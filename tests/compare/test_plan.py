@@ -36,6 +36,11 @@ def test_files_saved_on_windows_read_alike(tmp_path):
     assert read_plan(tmp_path / "plan.toml").tests[0].prompt == "Hé\nho"
 
 
+def test_a_projector_may_be_a_repositorys(write):
+    assert read_plan(write(ENGINE + 'mmproj = "org/repo"')).configs[0].settings == {"mmproj": "org/repo"}
+    assert Path(read_plan(write(ENGINE + 'mmproj = "p.gguf"')).configs[0].settings["mmproj"]).is_absolute()
+
+
 def test_a_keyword_that_context_gains_is_a_key_too(write, monkeypatch):
     monkeypatch.setattr(llama.Context, "__init__", lambda self, model, *, brand_new=0: None)
     assert read_plan(write(ENGINE + "brand_new = 3")).configs[0].settings == {"brand_new": 3}

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llama.server.replicas import routing
+from llama.server.replicas import _for_replicas, routing
 from llama.server.replicas.cluster import gpus_for_each, threads_that_fit
 from llama.server.replicas.routing import Clues, Router
+from llama.server.settings import Settings
 
 SYSTEM = "Be helpful. " * 200
 IDLE = {0: 0, 1: 0, 2: 0}
@@ -132,3 +133,14 @@ def test_replicas_get_the_most_threads_that_fit(cpus, n_replicas, threads, caplo
 )
 def test_replicas_share_the_gpus(gpus, n_replicas, each):
     assert gpus_for_each(gpus, n_replicas) == each
+
+
+def test_replicas_find_their_files_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "checkpoint").mkdir()
+    (tmp_path / "eyes.gguf").touch()
+    given = Settings(source="checkpoint:Q4_K_M", model={"mmproj": "eyes.gguf"}, draft="org/repo:Q8_0")
+    own = _for_replicas(given, 1)
+    assert (own.source, own.draft) == (f"{tmp_path / 'checkpoint'}:Q4_K_M", "org/repo:Q8_0")
+    assert own.model == {"mmproj": str(tmp_path / "eyes.gguf")}
+    assert own.name == Settings(source=own.source).name == "checkpoint:Q4_K_M"

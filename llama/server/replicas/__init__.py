@@ -3,9 +3,9 @@
 import logging
 import socket
 from dataclasses import replace
-from pathlib import Path
 
 from llama.context import Context
+from llama.convert.source import anchored
 from llama.model import Model
 from llama.server.guards import guarded
 from llama.server.replicas.cluster import gpus_for_each, joined_ray, local_ray, resources_of_nodes, threads_that_fit
@@ -48,17 +48,14 @@ def _may_use_gpus(settings: Settings) -> bool:
 
 def _for_replicas(settings: Settings, n_threads: int) -> Settings:
     """They start in other folders, and have no use for the keys."""
+    projector = settings.model.get("mmproj")
     return replace(
         settings,
-        source=_absolute(settings.source),
+        source=anchored(settings.source),
         alias=settings.name,
         access=replace(settings.access, api_keys=()),
+        model={**settings.model, "mmproj": projector and anchored(projector)},
         engine={**settings.engine, "n_threads": n_threads},
-        adapters=tuple((_absolute(source), scale) for source, scale in settings.adapters),
-        draft=settings.draft and _absolute(settings.draft),
+        adapters=tuple((anchored(source), scale) for source, scale in settings.adapters),
+        draft=settings.draft and anchored(settings.draft),
     )
-
-
-def _absolute(source: str) -> str:
-    path = Path(source).expanduser()
-    return str(path.absolute()) if path.exists() else source

@@ -150,7 +150,7 @@ def _engine_settings(table: Table) -> dict[str, Any]:
     table.allow(keys)
     settings = table.values | _model_in(table)
     if isinstance(projector := settings.get("mmproj"), str):
-        settings["mmproj"] = str(table.path(projector))
+        settings["mmproj"] = _source(table, projector)
     if isinstance(source := settings.get("speculation"), str) and source not in {"lookup", "head"}:
         raise ValueError(
             f'{table.prefix}speculation must be "lookup", "head" or a table such as {{ model = "small.gguf" }}, '
@@ -166,12 +166,14 @@ def _engine_settings(table: Table) -> dict[str, Any]:
 
 
 def _model_in(table: Table) -> dict[str, str]:
+    return {} if (name := table.get("model", str)) is None else {"model": _source(table, name)}
+
+
+def _source(table: Table, name: str) -> str:
     """A name that may be a repository's is taken as a path only if there is such a path."""
-    if (name := table.get("model", str)) is None:
-        return {}
     is_path = name.lower().endswith(".gguf") and ":" not in name
     is_path |= any(place and os.path.exists(table.path(place)) for place in (name, name.rpartition(":")[0]))  # noqa: PTH110
-    return {"model": str(table.path(name)) if is_path else name}
+    return str(table.path(name)) if is_path else name
 
 
 def _server(name: str, table: Table) -> ServerConfig:
