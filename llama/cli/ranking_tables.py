@@ -26,7 +26,7 @@ def cells(pick: "Pick") -> Row:
     download = f"{variant.download_bytes / 1e9:.1f} GB" + "*" * (not variant.is_published)
     return {
         "model": pick.family.name + " (gated)" * pick.needs_access,
-        "quant": variant.quant,
+        "quant": plan.quant,
         "score": f"{pick.score:.1f}",
         "evidence": pick.quality.evidence,
         "fit": plan.fit,
@@ -56,6 +56,10 @@ def legend(picks: Sequence["Pick"]) -> list[str]:
         lines.append("~ Estimated from its count of parameters, as no config could be read.")
     if any(not pick.variant.is_published and not pick.variant.is_downloaded for pick in picks):
         lines.append("* No such GGUF file is known, so the checkpoint is downloaded and quantized here.")
+    if any(pick.estimate.quant != pick.variant.quant for pick in picks):
+        lines.append(
+            "Experts that come in MXFP4 stay so: the type in such a model's source is that of its other weights."
+        )
     if picks and (loss := 1 - picks[0].factors["quantization"]) > HEAVY_LOSS:
         lines.append(
             f"The first is at {picks[0].variant.quant}, for which its score is cut by {loss:.0%}: a judgement, "

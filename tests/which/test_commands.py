@@ -55,6 +55,12 @@ def test_which_offline_tells_its_dates(run):
     assert f"{best['score']:.1f} = {best['quality']['points']:.1f} points" in out
 
 
+def test_which_and_plan_have_one_name_for_packed_experts(run):
+    (row,) = (line for line in run("which", *CARD, "--top", 100)[1].splitlines() if " gpt-oss-20b " in line)
+    (planned,) = json.loads(run("plan", "gpt-oss-20b", *CARD, "--card", "none", "--json")[1])["quants"]
+    assert row.split()[2] == planned["quant"] == "MXFP4_MOE"
+
+
 def test_which_in_markdown(run):
     rows = [line for line in run("which", *CARD, "--top", 2, "--markdown")[1].splitlines() if line.startswith("|")]
     assert [row.count("|") for row in rows] == [11] * 4
