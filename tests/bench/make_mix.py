@@ -11,6 +11,7 @@ import numpy as np
 from harness import existing_file, positive_count
 
 from llama import gguf
+from llama._native.quantize import file_types
 from llama.tools.quantize import quantize
 
 ROWS = 16
@@ -31,7 +32,8 @@ def main():
     parser.add_argument("type", help="a weight type or a mix")
     parser.add_argument("--layers", type=positive_count, help="keep only this many, evenly spaced")
     options = parser.parse_args()
-    types = quantize(options.model, None, options.type, dry_run=True).tensor_types
+    planned = quantize(options.model, None, options.type, dry_run=True)
+    types = planned.tensor_types
     source = gguf.read(options.model)
     count_key = f"{source.metadata['general.architecture']}.block_count"
     n_layers = int(source.metadata[count_key])
@@ -44,7 +46,8 @@ def main():
         if not layer or layer[1] in places:
             new_name = f"blk.{places[layer[1]]}{layer[2]}" if layer else name
             tensors[new_name] = tensor if types[name] == tensor.type else repeated(tensor, types[name])
-    gguf.write(options.output, source.metadata | {count_key: n_kept, "general.quantization_version": 2}, tensors)
+    changes = {count_key: n_kept, "general.quantization_version": 2, "general.file_type": file_types()[planned.mix]}
+    gguf.write(options.output, source.metadata | changes, tensors)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,40 @@
 import hashlib
 import json
 import re
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+import pytest
+
+
+def use_as_hub(server, downloads, monkeypatch):
+    """For this process and its children. A request of this one's to anywhere else fails the test."""
+    from huggingface_hub import constants
+
+    variables = {"HF_ENDPOINT": server.url, "HF_HUB_CACHE": str(downloads), "NO_PROXY": "*", "no_proxy": "*"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for name in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
+        monkeypatch.setenv(name, "1")
+        monkeypatch.setattr(constants, name, True)
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    # The library has read its variables already.
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(downloads))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+
+    look_up = socket.getaddrinfo
+
+    def only_the_mock(host, port, *args, **options):
+        if (host, port) != server.server_address:
+            pytest.fail(f"a request was about to go to {host}:{port}")
+        return look_up(host, port, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_the_mock)
 
 
 class MockHub(ThreadingHTTPServer):

@@ -1,7 +1,6 @@
-import socket
-
 import pytest
 
+from support.mock_hub import use_as_hub
 from support.mock_web import ANCHORS, MockWeb, checkpoint, config
 
 
@@ -16,33 +15,12 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def web(tmp_path, monkeypatch):
     """A mock that this process and its children use in place of the Hub and the leaderboards."""
-    from huggingface_hub import constants
-
     server = MockWeb()
     server.list_on_boards(["Nova-8B", *ANCHORS])
     server.models = [checkpoint("acme/Nova-8B")]
     server.configs = {"acme/Nova-8B": config()}
-    variables = {"HF_ENDPOINT": server.url, "LLAMA_ENGINE_LEADERBOARDS": server.url, "NO_PROXY": "*", "no_proxy": "*"}
-    for name, value in (variables | {"HF_HUB_CACHE": str(tmp_path / "downloads")}).items():
-        monkeypatch.setenv(name, value)
-    for name in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
-        monkeypatch.setenv(name, "1")
-        monkeypatch.setattr(constants, name, True)
-    monkeypatch.delenv("HF_HUB_OFFLINE")
-    # The library has read its variables already.
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    use_as_hub(server, tmp_path / "downloads", monkeypatch)
+    monkeypatch.setenv("LLAMA_ENGINE_LEADERBOARDS", server.url)
     monkeypatch.setattr("llama.fit.models.catalogue.PROBE_SECONDS", 10)  # A busy machine is not a missing network.
-
-    look_up = socket.getaddrinfo
-
-    def only_the_mock(host, port, *args, **options):
-        if (host, port) != server.server_address:
-            pytest.fail(f"a request was about to go to {host}:{port}")
-        return look_up(host, port, *args, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", only_the_mock)
     yield server
     server.stop()
