@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from llama.cli.streams import note
+from llama.errors import LlamaError, ModelFormatError, ModelNotFoundError
 
 SHOWN_ITEMS = 6
 SHOWN_CHARACTERS = 80
@@ -20,6 +21,7 @@ SIZES = {
     "context_length": "context_length",
     "experts": "expert_count",
 }
+ENCODERS = {"image": "vision", "audio": "audio"}  # As a projector's keys name them.
 
 
 def inspect(
@@ -32,19 +34,21 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, in full, as JSON.")] = False,
 ) -> None:
     """Show a model's metadata and tensors, even if it cannot be run."""
-    from llama.convert import resolve_model
+    from llama.convert import find_projector, resolve_model
 
     sources = [source for source in (model, model_option) if source is not None]
     if len(sources) != 1:
         raise typer.BadParameter("name one model")
-    report = _read_report(resolve_model(sources[0]))
+    path = resolve_model(sources[0])
+    report = _read_report(path)
+    is_projector = report["summary"]["architecture"] == "clip"
+    report["summary"] |= _about_projector(path if is_projector else find_projector(sources[0], path, progress=True))
     print(json.dumps(report, allow_nan=False) if as_json else _as_text(report))
 
 
 def _read_report(path: Path) -> dict[str, Any]:
     from llama._native.gguf import Header
     from llama.convert.cache import total_size
-    from llama.errors import ModelFormatError, ModelNotFoundError
 
     header, file_bytes = Header(path), path.stat().st_size
     try:
@@ -71,6 +75,24 @@ def _read_report(path: Path) -> dict[str, Any]:
     }
     listed = [{"name": _plain(t.name), "type": t.type, "shape": list(t.shape), "bytes": t.size} for t in tensors]
     return {"summary": summary, "metadata": metadata, "tensors": listed}
+
+
+def _about_projector(path: Path | None) -> dict[str, Any]:
+    """Its file, and its type for each kind of input, as the file states them."""
+    from llama._native.gguf import Header
+
+    try:
+        keys = {key: _plain(value) for key, value in Header(path).metadata().items()} if path else {}
+    except LlamaError as error:
+        note(f"llama: the projector cannot be read: {error}")
+        keys = {}
+    usual = keys.get("clip.projector_type", "mlp")  # The first LLaVA files state none.
+    return {"projector": path and _plain(str(path))} | {
+        f"{kind}_projector": keys.get(f"clip.{name}.projector_type", usual)
+        if keys.get(f"clip.has_{name}_encoder")
+        else None
+        for kind, name in ENCODERS.items()
+    }
 
 
 def _plain(value: Any) -> Any:

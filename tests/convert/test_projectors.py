@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import llama
+from convert.test_commands import run
 from llama._native.media import MediaHandle
+from llama.cli.inspect import inspect
 from llama.convert import convert, find_projector
 from media.case import all_cases, fixture_path, picture, write_checkpoint, write_model
 from support.checkpoints import change_config
@@ -180,6 +182,17 @@ def test_settings_that_would_make_any_image_enormous_are_refused(name, key, valu
     odd = rewritten(tmp_path / f"mmproj-{name}.gguf", tmp_path / "odd.gguf", {f"clip.vision.{key}": value})
     with pytest.raises(llama.ModelFormatError, match=key):
         modalities(path, mmproj=odd)
+
+
+def test_inspect_shows_it(model, projector, tmp_path):
+    def shown(path):
+        summary = json.loads(run(inspect, path, "--json"))["summary"]
+        return summary["projector"], summary["image_projector"], summary["audio_projector"]
+
+    assert shown(model) == shown(projector) == (str(projector), "idefics3", None)
+    assert shown(alone := shutil.copy(model, tmp_path / "m.gguf")) == (None, None, None)
+    (tmp_path / "mmproj-m.gguf").write_bytes(projector.read_bytes()[:99])
+    assert shown(alone) == (str(tmp_path / "mmproj-m.gguf"), None, None)
 
 
 def test_an_empty_name_is_a_mistake(model):
