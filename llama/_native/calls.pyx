@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.number cimport PyNumber_Index
 
+from llama._native cimport capi
 from llama._native.capi cimport bool
 
 import threading
@@ -64,3 +65,30 @@ cpdef object token_array(object ids, int n_vocab):
             raise ValueError(f"token id {token} is out of range: the vocabulary has {n_vocab} tokens{hint}")
         tokens.append(token)
     return tokens
+
+
+cpdef Py_ssize_t common_prefix(first, second) except -1:
+    """How many tokens two arrays start with alike."""
+    cdef const capi.llama_token *a = <capi.llama_token *>address_of(first)
+    cdef const capi.llama_token *b = <capi.llama_token *>address_of(second)
+    cdef Py_ssize_t length = 0, limit = min(len(first), len(second))
+    while length < limit and a[length] == b[length]:
+        length += 1
+    return length
+
+
+cdef int apply_settings(capi.llama_context_params *params, dict settings) except -1:
+    """Sets the fields that `settings` names, and leaves the rest."""
+    params.type_k = settings.get("type_k", params.type_k)
+    params.type_v = settings.get("type_v", params.type_v)
+    params.swa_full = settings.get("swa_full", params.swa_full)
+    params.n_checkpoints = settings.get("n_checkpoints", params.n_checkpoints)
+    params.rope_scaling_type = settings.get("rope_scaling_type", params.rope_scaling_type)
+    params.rope_freq_base = settings.get("rope_freq_base", params.rope_freq_base)
+    params.rope_freq_scale = settings.get("rope_freq_scale", params.rope_freq_scale)
+    params.yarn_orig_ctx = settings.get("yarn_orig_ctx", params.yarn_orig_ctx)
+    params.yarn_ext_factor = settings.get("yarn_ext_factor", params.yarn_ext_factor)
+    params.yarn_attn_factor = settings.get("yarn_attn_factor", params.yarn_attn_factor)
+    params.yarn_beta_fast = settings.get("yarn_beta_fast", params.yarn_beta_fast)
+    params.yarn_beta_slow = settings.get("yarn_beta_slow", params.yarn_beta_slow)
+    return 0

@@ -1,5 +1,6 @@
 from llama._native cimport capi
 from llama._native.calls cimport SignalWatch
+from llama._native.media cimport MediaPlaces
 from llama._native.model cimport ModelHandle
 
 
@@ -9,11 +10,10 @@ cdef class ContextHandle:
     cdef SignalWatch watch
     cdef list held  # An array of tokens for each sequence.
     cdef list encoded  # Likewise, of what the encoder has read.
-    cdef dict media  # For a sequence, the images and sounds among its tokens, held or to come, by their positions.
+    cdef MediaPlaces media
     cdef dict first_edited  # For a sequence that remove() has changed, where it stops matching a fresh run.
     cdef list adapters
     cdef bint decoding
-    cdef readonly bint is_recurrent
     cdef readonly int window  # 0 if sequences keep all their tokens.
     cdef readonly bint keeps_checkpoints
     cdef readonly ModelHandle model
@@ -23,9 +23,6 @@ cdef class ContextHandle:
     cdef int cut(self, int seq, int length) except -1
     cdef int n_computed(self, int seq)
     cdef object behind(self, int seq)
-    cdef int require_media(self, int seq, tokens) except -1
-    cdef list held_media(self, int seq)
-    cdef dict media_after_removal(self, int seq, int start, int stop)
     cdef int catch_up(self, int seq) except -1
     cdef int close_gap(self, int seq, int start, int stop) except -1
     cdef list scope(self, seq)

@@ -9,9 +9,17 @@ from libc.string cimport memcpy
 
 from llama._native cimport capi
 from llama._native.adapter cimport set_adapters
-from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
+from llama._native.calls cimport (
+    SignalWatch,
+    address_of,
+    apply_settings,
+    common_prefix,
+    is_interrupted,
+    sees_signals,
+    token_array,
+)
 from llama._native.errors cimport check, last_error
-from llama._native.media cimport pack_places
+from llama._native.media cimport MediaPlaces
 from llama._native.model cimport ModelHandle
 
 import logging
@@ -33,16 +41,6 @@ cdef object new_logits(shape):
     return empty_array(shape, float32)
 
 
-cpdef Py_ssize_t common_prefix(first, second) except -1:
-    """How many tokens two arrays start with alike."""
-    cdef const capi.llama_token *a = <capi.llama_token *>address_of(first)
-    cdef const capi.llama_token *b = <capi.llama_token *>address_of(second)
-    cdef Py_ssize_t length = 0, limit = min(len(first), len(second))
-    while length < limit and a[length] == b[length]:
-        length += 1
-    return length
-
-
 cdef object join_lists(list lists):
     """A saved state has one array of tokens, so -1 parts the lists. Empty ones at the end are left out."""
     joined = array("i")
@@ -62,23 +60,6 @@ cdef list split_lists(joined, int count):
         else:
             lists[-1].append(token)
     return lists + [array("i") for _ in range(count - len(lists))]
-
-
-cdef int apply_settings(capi.llama_context_params *params, dict settings) except -1:
-    """Sets the fields that `settings` names, and leaves the rest."""
-    params.type_k = settings.get("type_k", params.type_k)
-    params.type_v = settings.get("type_v", params.type_v)
-    params.swa_full = settings.get("swa_full", params.swa_full)
-    params.n_checkpoints = settings.get("n_checkpoints", params.n_checkpoints)
-    params.rope_scaling_type = settings.get("rope_scaling_type", params.rope_scaling_type)
-    params.rope_freq_base = settings.get("rope_freq_base", params.rope_freq_base)
-    params.rope_freq_scale = settings.get("rope_freq_scale", params.rope_freq_scale)
-    params.yarn_orig_ctx = settings.get("yarn_orig_ctx", params.yarn_orig_ctx)
-    params.yarn_ext_factor = settings.get("yarn_ext_factor", params.yarn_ext_factor)
-    params.yarn_attn_factor = settings.get("yarn_attn_factor", params.yarn_attn_factor)
-    params.yarn_beta_fast = settings.get("yarn_beta_fast", params.yarn_beta_fast)
-    params.yarn_beta_slow = settings.get("yarn_beta_slow", params.yarn_beta_slow)
-    return 0
 
 
 cdef int raise_if_failed() except -1:
@@ -107,12 +88,11 @@ cdef class ContextHandle:
         self.model = model
         self.watch = SignalWatch()
         self.adapters = []
-        self.is_recurrent = capi.llama_model_is_recurrent(model.model) or capi.llama_model_is_hybrid(model.model)
         self.window = 0 if params.swa_full else capi.llama_model_n_swa(model.model)
-        self.keeps_checkpoints = params.n_checkpoints > 0 and (self.is_recurrent or self.window > 0)
+        self.keeps_checkpoints = params.n_checkpoints > 0 and (model.has_state or self.window > 0)
         self.held = [array("i") for _ in range(n_seq_max)]
         self.encoded = [array("i") for _ in range(n_seq_max)]
-        self.media = {}
+        self.media = MediaPlaces()
         self.first_edited = {}
         self.lock = threading.RLock()
 
@@ -189,10 +169,7 @@ cdef class ContextHandle:
             self.check_idle()
             if length > len(self.held[seq]):
                 raise ValueError(f"cannot keep {length} tokens of sequence {seq}, which has {len(self.held[seq])}")
-            for first, end, item in self.held_media(seq):
-                # What is kept may have to be computed again, and then needs the vectors that it sees.
-                if length < end and item.next_cut(length - first) > length - first:
-                    raise ValueError(f"an image has tokens {first} to {end}, which see each other: keep all or none")
+            self.media.check_cut(seq, self.held[seq], length)
             self.cut(seq, length)
 
     def remove(self, int seq, int start, int stop):
@@ -205,16 +182,16 @@ cdef class ContextHandle:
                 return
             if not (rest := tokens[stop:]):
                 return self.truncate(seq, start)
-            moved = self.media_after_removal(seq, start, stop)
+            moved = self.media.after_removal(seq, tokens, start, stop)
             # With a multi-section RoPE, media take fewer positions than they have tokens, so no shift closes their gap.
             if min(tokens[start:stop]) >= 0 and capi.llama_memory_can_shift(self.memory):
                 self.catch_up(seq)
                 self.close_gap(seq, start, stop)
             else:
-                self.require_media(seq, tokens[self.reach(seq, start):start] + rest)
+                self.media.require(seq, tokens[self.reach(seq, start):start] + rest)
                 self.cut(seq, start)
                 tokens.extend(rest)
-            self.media[seq] = moved
+            self.media.place(seq, moved)
 
     def checkpoint(self, int seq):
         with self.lock:
@@ -231,7 +208,7 @@ cdef class ContextHandle:
             capi.llama_memory_seq_cp(self.memory, source, target, -1, -1)
             raise_if_failed()
             self.held[target], self.encoded[target] = tokens, encoded
-            self.media[target] = self.media.get(source, {})
+            self.media.place(target, self.media.of(source))
             if source in self.first_edited:
                 self.first_edited[target] = self.first_edited[source]
             else:
@@ -299,7 +276,11 @@ cdef class ContextHandle:
     def place(self, int seq, dict media):
         """Names all the media that a sequence's tokens, held or to come, stand for."""
         with self.lock:
-            self.media[seq] = media
+            self.media.place(seq, media)
+
+    def has_placed(self, int seq, dict media):
+        with self.lock:
+            return self.media.of(seq) == media
 
     def rewind(self, int seq, int length):
         """Keeps as many of the first `length` tokens as need no computing again. Returns how many that is."""
@@ -425,31 +406,8 @@ cdef class ContextHandle:
     cdef object behind(self, int seq):
         """The recorded tokens that are to be computed again."""
         tokens = self.held[seq][self.n_computed(seq):]
-        self.require_media(seq, tokens)
+        self.media.require(seq, tokens)
         return tokens
-
-    cdef int require_media(self, int seq, tokens) except -1:
-        if tokens and min(tokens) < 0 and not self.media.get(seq):
-            raise ValueError(f"sequence {seq} must read an image or a sound again, which its saved state does not hold")
-        return 0
-
-    cdef list held_media(self, int seq):
-        """The first token, the end and the handle of each. Those that have since been cut off are still placed."""
-        tokens, found = self.held[seq], []
-        for first, item in self.media.get(seq, {}).items():
-            end = first + common_prefix(tokens[first:first + len(item.tokens)], item.tokens)
-            if min(tokens[first:end], default=0) < 0:
-                found.append((first, end, item))
-        return found
-
-    cdef dict media_after_removal(self, int seq, int start, int stop):
-        moved = {}
-        for first, end, item in self.held_media(seq):
-            if first < start < end or first < stop < end:
-                raise ValueError(f"an image or a sound has tokens {first} to {end}: remove all of them or none")
-            if not start <= first < stop:
-                moved[first if first < start else first - (stop - start)] = item
-        return moved
 
     cdef int catch_up(self, int seq) except -1:
         if behind := self.behind(seq):
@@ -498,7 +456,7 @@ cdef class ContextHandle:
         """Records a loaded sequence's tokens. A C program may have left some out: returns how many that drops."""
         cdef int n_unnamed = max(self.n_computed(seq) - len(tokens), 0)
         self.held[seq], self.encoded[seq] = tokens, encoded
-        self.media.pop(seq, None)
+        self.media.place(seq, {})
         self.first_edited.pop(seq, None)
         self.cut(seq, len(tokens))
         return n_unnamed
@@ -549,7 +507,7 @@ cdef class ContextHandle:
             raise last_error()
         try:
             self.fill(&batch, runs, wanted)
-            return self.submit(batch, encoding, pack_places({seq: self.media.get(seq, {}) for seq in runs}))
+            return self.submit(batch, encoding, self.media.packed(runs))
         finally:
             capi.llama_batch_free(batch)
 

@@ -9,21 +9,6 @@ from llama._native.errors cimport check, last_error
 from llama._native.model cimport ModelHandle
 
 
-def has_state(ModelHandle model not None):
-    """Whether it has recurrent layers, which step back only to a checkpoint."""
-    return capi.llama_model_is_recurrent(model.model) or capi.llama_model_is_hybrid(model.model)
-
-
-def n_common(first, second):
-    """How many tokens two arrays start with alike."""
-    cdef const capi.llama_token *a = <capi.llama_token *>address_of(first)
-    cdef const capi.llama_token *b = <capi.llama_token *>address_of(second)
-    cdef Py_ssize_t length = 0, limit = min(len(first), len(second))
-    while length < limit and a[length] == b[length]:
-        length += 1
-    return length
-
-
 cdef bint is_text(ModelHandle model, capi.llama_token token) noexcept:
     cdef int text = capi.LLAMA_TOKEN_ATTR_NORMAL | capi.LLAMA_TOKEN_ATTR_BYTE
     return token < model.n_vocab and capi.llama_vocab_get_attr(model.vocab, token) & text != 0

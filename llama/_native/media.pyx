@@ -1,10 +1,10 @@
-"""The owner of an image or a sound, as a model's projector has prepared it."""
+"""The owner of an image or a sound, as a model's projector has prepared it, and their places in a context."""
 
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from llama._native cimport capi
-from llama._native.calls cimport address_of
+from llama._native.calls cimport address_of, common_prefix
 from llama._native.errors cimport last_error
 from llama._native.model cimport ModelHandle
 
@@ -76,12 +76,68 @@ cdef MediaHandle owner_of(capi.llama_media *media):
     return owner
 
 
-cdef bytearray pack_places(dict media_by_seq):
-    """An array of llama_media_place, for each sequence's media by their positions. It borrows them."""
-    cdef capi.llama_media_place place
-    packed = bytearray()
-    for place.seq_id, media in media_by_seq.items():
-        for place.pos, item in media.items():
-            place.media = (<MediaHandle?>item).media
-            packed += (<char *>&place)[:sizeof(place)]
-    return packed
+cdef class MediaPlaces:
+    """For each sequence, the images and sounds among its tokens, by their first ones. `held` is the tokens so far.
+
+    Some may be yet to come, or have been cut off since they were placed.
+    """
+
+    def __cinit__(self):
+        self.by_seq = {}
+
+    cdef dict of(self, int seq):
+        return self.by_seq.get(seq, {})
+
+    cdef int place(self, int seq, dict media) except -1:
+        if media:
+            self.by_seq[seq] = media
+        else:
+            self.by_seq.pop(seq, None)
+        return 0
+
+    cdef int clear(self) except -1:
+        self.by_seq.clear()
+        return 0
+
+    cdef int require(self, int seq, tokens) except -1:
+        """For tokens that are to be computed again."""
+        if tokens and min(tokens) < 0 and seq not in self.by_seq:
+            raise ValueError(f"sequence {seq} must read an image or a sound again, which its saved state does not hold")
+        return 0
+
+    cdef int check_cut(self, int seq, held, int length) except -1:
+        """What is kept may have to be computed again, and then needs the vectors that it sees."""
+        for first, end, item in self.among(seq, held):
+            if length < end and item.next_cut(length - first) > length - first:
+                raise ValueError(f"an image has tokens {first} to {end}, which see each other: keep all or none")
+        return 0
+
+    cdef dict after_removal(self, int seq, held, int start, int stop):
+        """What to place once held[start:stop] has gone."""
+        moved = {}
+        for first, end, item in self.among(seq, held):
+            if first < start < end or first < stop < end:
+                raise ValueError(f"an image or a sound has tokens {first} to {end}: remove all of them or none")
+            if not start <= first < stop:
+                moved[first if first < start else first - (stop - start)] = item
+        return moved
+
+    cdef bytearray packed(self, seqs):
+        """An array of llama_media_place for a batch of these sequences. It borrows the media."""
+        cdef capi.llama_media_place place
+        packed = bytearray()
+        for seq, media in self.by_seq.items():
+            if seq in seqs:
+                for place.pos, item in media.items():
+                    place.seq_id, place.media = seq, (<MediaHandle?>item).media
+                    packed += (<char *>&place)[:sizeof(place)]
+        return packed
+
+    cdef list among(self, int seq, held):
+        """The first token, the end and the handle of each that has vectors there."""
+        found = []
+        for first, item in self.of(seq).items():
+            end = first + common_prefix(held[first:first + len(item.tokens)], item.tokens)
+            if min(held[first:end], default=0) < 0:
+                found.append((first, end, item))
+        return found

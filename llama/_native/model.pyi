@@ -15,6 +15,7 @@ class ModelHandle:
     labels: list[str]
     has_decoder: bool
     has_encoder: bool
+    has_state: bool
     add_bos: bool
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, uint64_t
 
 from llama._native cimport capi
-from llama._native.calls cimport SignalWatch, address_of, is_interrupted, sees_signals, token_array
+from llama._native.calls cimport SignalWatch, address_of, apply_settings, is_interrupted, sees_signals, token_array
 from llama._native.entries cimport read_entries
 from llama._native.errors cimport last_error
 
@@ -32,10 +32,7 @@ cdef capi.llama_context_params context_params(dict sizes) except *:
     params.n_ctx = sizes.get("n_ctx", params.n_ctx)
     params.n_ubatch = sizes.get("n_ubatch", params.n_ubatch)
     params.n_seq_max = sizes["n_seq_max"]
-    params.type_k = sizes["type_k"]
-    params.type_v = sizes["type_v"]
-    params.swa_full = sizes["swa_full"]
-    params.n_checkpoints = sizes["n_checkpoints"]
+    apply_settings(&params, sizes)
     return params
 
 
@@ -142,6 +139,11 @@ cdef class ModelHandle:
     @property
     def has_encoder(self):
         return capi.llama_model_has_encoder(self.model)
+
+    @property
+    def has_state(self):
+        """Whether it has recurrent layers, which step back only to a checkpoint."""
+        return capi.llama_model_is_recurrent(self.model) or capi.llama_model_is_hybrid(self.model)
 
     def metadata(self):
         entries = read_entries(capi.llama_model_get_gguf(self.model), "replace")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from time import perf_counter
 
-from llama._native.context import common_prefix
+from llama._native.calls import common_prefix
 from llama.engine.pacing import Pacer
 from llama.engine.prefixes import PrefixCache
 from llama.errors import BackendError

@@ -103,13 +103,14 @@ class Stepper:
         n_same = context.match(seq, tokens)
         change = n_same if n_same < context.length(seq) else None
         n_kept = context.rewind(seq, _to_keep(request, n_same))
+        context.place(seq, request.media)
         if request.n_cached is None:
             request.n_cached = n_kept if source is None else len(source) * is_encoded
             request.started_at = perf_counter()
 
         checkpoints = []
         if context.keeps_checkpoints:
-            window = None if context.is_recurrent else context.window
+            window = None if context.model.has_state else context.window
             likely = checkpoint_places(tokens, n_kept, change, context.model.is_eog, window)
             checkpoints = fill_gaps(likely, n_kept, len(tokens), window, context.n_segment)
         self.leave(seq)
@@ -117,8 +118,8 @@ class Stepper:
 
     def is_intact(self, run: Run) -> bool:
         """Whether its sequence is as its last step left it."""
-        n_held = self.context.length(run.seq)
-        return n_held == run.n_computed == self.reusable(run.seq, run.request)[0]
+        has_tokens = self.context.length(run.seq) == run.n_computed == self.reusable(run.seq, run.request)[0]
+        return has_tokens and self.context.has_placed(run.seq, run.request.media)
 
     def leave(self, seq: int) -> None:
         if self.speculator:
@@ -135,7 +136,6 @@ class Stepper:
         try:
             for run, count in shares.items():
                 ahead = guesses.get(run, ())
-                context.place(run.seq, run.request.media)
                 batch[run.seq] = run.request.tokens[run.n_computed : run.n_computed + count] + array("i", ahead)
                 wanted[run.seq] = run.n_rows(count) + len(ahead)
                 if len(batch[run.seq]) > 1 and not self._wants_checkpoint(run, count):
@@ -178,7 +178,7 @@ class Stepper:
         """The library takes a recurrent state's before a batch, and a window's after it."""
         if not run.is_reading:
             return False
-        if self.context.is_recurrent:
+        if self.context.model.has_state:
             return run.n_computed in run.checkpoints
         return count == run.n_pending or run.n_computed + count in run.checkpoints
 

@@ -3,8 +3,9 @@
 from array import array
 from collections.abc import Iterator, Sequence
 
+from llama._native.calls import common_prefix
 from llama._native.context import ContextHandle
-from llama._native.draft import first_difference, has_state, n_common
+from llama._native.draft import first_difference
 from llama._native.model import ModelHandle
 from llama.errors import ContextFullError
 from llama.speculation.drafter import Drafter, Guess, best_guess
@@ -22,7 +23,6 @@ class DraftModel(Drafter):
         _require_fit(model, target.model)
         self._n_vocab = min(model.n_vocab, target.model.n_vocab)
         self._longest = min(model.n_ctx_train, target.n_ctx)
-        self._has_state = has_state(model)
         self._context = ContextHandle(
             model,
             n_ctx=min(target.n_ctx, model.n_ctx_train * target.n_seq_max),
@@ -41,7 +41,7 @@ class DraftModel(Drafter):
         if seq not in self._n_confirmed:
             self._borrow_start(seq, self._readable(tokens))
         held, start = self._held[seq], self._n_confirmed.get(seq, 0)
-        start += n_common(held[start:], self._readable(tokens[start : min(len(held), len(tokens) - 1)]))
+        start += common_prefix(held[start:], self._readable(tokens[start : min(len(held), len(tokens) - 1)]))
         self._cut(seq, start)
         if len(tokens) - start > USUAL_LAG:
             self._decode(seq, self._readable(tokens[start : min(start + CATCH_UP, len(tokens) - 1)]))
@@ -51,7 +51,7 @@ class DraftModel(Drafter):
     def guesses(self, seq: int, tokens: Sequence[int]) -> Iterator[Guess]:
         held = self._held[seq]
         guess = self._decode(seq, self._readable(tokens[len(held) :]))
-        if guess and self._has_state:
+        if guess and self._context.model.has_state:
             self._context.checkpoint(seq)
         while guess:
             yield guess
@@ -65,7 +65,7 @@ class DraftModel(Drafter):
         return array("i", [token if 0 <= token < self._n_vocab else 0 for token in tokens])
 
     def _borrow_start(self, seq: int, tokens: "array[int]") -> None:
-        lengths = [n_common(held, tokens) for held in self._held]
+        lengths = [common_prefix(held, tokens) for held in self._held]
         if max(lengths) > lengths[seq]:
             source = lengths.index(max(lengths))
             self._cut(seq, 0)

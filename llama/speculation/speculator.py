@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from time import perf_counter
 
-from llama._native.draft import has_state
 from llama._native.model import ModelHandle
 from llama.speculation.depth import AdaptiveDepth
 from llama.speculation.drafter import Drafter, Kind
@@ -42,7 +41,7 @@ class Speculator:
         self._drafter: Drafter | None = drafter
         self._is_eog = target.is_eog
         self._max_depth = max_depth
-        self._depth = AdaptiveDepth(drafter, redoes_rejected_steps=has_state(target)) if adaptive else None
+        self._depth = AdaptiveDepth(drafter, redoes_rejected_steps=target.has_state) if adaptive else None
         self._ends: dict[int, tuple[int, list[int]]] = {}  # each sequence's length and last tokens, as last seen
         self._seconds = 0.0
         self.counters = SpeculationCounters(drafter.kind)

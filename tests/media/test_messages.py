@@ -15,7 +15,7 @@ import llama
 from llama._native.media import MediaHandle
 from llama.chat.turn import Chat
 from llama.compat import Llama
-from llama.generation import prompts
+from llama.generation import join_chunks, prompts
 from llama.media import cache, images
 from llama.media.parts import Attachment
 from llama.model import handle_of, media_of
@@ -237,6 +237,18 @@ def test_mistakes_name_the_part(model, path, tiny, tmp_path):
     for blind in tiny, llama.Model(path, mmproj=False):
         with pytest.raises(ValueError, match="part 0 of message 0 is an image, and this model has no projector"):
             answer(blind, asking(image("absent.png")))
+
+
+def test_a_stream_has_its_image_again_after_a_state_is_loaded(model, tmp_path):
+    context = llama.Context(model, n_threads=1)
+    stream = context.stream_chat(asking(image(CAT)), greedy(model), max_tokens=3, logprobs=0)
+    chunks = [next(stream)]
+    context.save_state(tmp_path / "state")
+    context.load_state(tmp_path / "state")
+    assert scores(join_chunks([*chunks, *stream])) == answer(model, asking(image(CAT)))
+    inside = next(i for i, token in enumerate(context.tokens()) if token < 0) + 1
+    with pytest.raises(ValueError, match="remove all of them or none"):
+        context.remove(0, inside)
 
 
 def test_llama_cpp_pythons_interface(model, path, tmp_path):
