@@ -13,7 +13,7 @@ from llama._arguments import flag, integer
 from llama._native.embedding import EmbeddingHandle
 from llama._native.model import ModelHandle
 from llama.embedding_inputs import Inputs
-from llama.errors import BackendError
+from llama.errors import DeviceMemoryError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -103,7 +103,7 @@ class Embedder:
                 try:
                     context.run(inputs, part, results)
                     del indices[:n_at_once]
-                except BackendError:  # A GPU may have kept room for the tokens, but not for a page a text.
+                except DeviceMemoryError:  # A GPU may have kept room for the tokens, but not for a page a text.
                     if len(part) == 1:
                         raise
                     n_at_once = len(part) // 2

@@ -1,5 +1,8 @@
 """What can go wrong. A wrong argument is a plain ValueError or TypeError."""
 
+# The library has one status for all of a device's failures. These are its words for a shortage, and the drivers'.
+_SHORTAGES = ("cannot allocate", "out of memory", "too large for a GPU")
+
 
 class LlamaError(Exception):
     """The base of this package's errors."""
@@ -41,9 +44,17 @@ class BackendError(LlamaError):
     """A device is absent or has failed."""
 
 
+class DeviceMemoryError(BackendError, OutOfMemoryError):
+    """A GPU, or its budget, has no room for this. It may have room for less."""
+
+
 class GrammarError(LlamaError, ValueError):
     """A grammar, regex or schema is malformed or cannot be enforced, or a token breaks it."""
 
 
 class ClosedError(LlamaError):
     """An object was used after its close()."""
+
+
+def backend_error(message: str) -> BackendError:
+    return DeviceMemoryError(message) if any(words in message for words in _SHORTAGES) else BackendError(message)

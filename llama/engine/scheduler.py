@@ -8,7 +8,6 @@ from time import perf_counter
 from llama._native.calls import common_prefix
 from llama.engine.pacing import Pacer
 from llama.engine.prefixes import PrefixCache
-from llama.errors import BackendError
 from llama.generation.request import Request
 from llama.generation.stepper import Outcome, Run, Stepper
 
@@ -57,7 +56,7 @@ class Scheduler:
         try:
             outcomes = self._stepper.step(shares)
         except Exception as error:  # noqa: BLE001  Likewise.
-            if isinstance(error, (MemoryError, BackendError)) and self._shed_memory():
+            if isinstance(error, MemoryError) and self._shed_memory():
                 return {}
             # The projector may be what failed, so the others try again without it.
             suspects = [run for run, count in read.items() if run.reads_media(count)]

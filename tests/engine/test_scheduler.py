@@ -2,6 +2,7 @@ import pytest
 
 import llama
 from engine.driving import Driver, sampler_of, some_tokens
+from llama.errors import backend_error
 from support.tiny_models import CHATML
 
 KINDS = ["full", "window", "recurrent", "hybrid"]
@@ -125,7 +126,7 @@ def test_a_large_request_is_not_passed_over(model_of):
     assert list(driver.chunks)[1:] == [large, small]
 
 
-@pytest.mark.parametrize("error", [llama.OutOfMemoryError, llama.BackendError])
+@pytest.mark.parametrize("error", [llama.OutOfMemoryError, llama.DeviceMemoryError])
 def test_when_the_machine_runs_out_fewer_run(model_of, error):
     model = model_of("hybrid")
     driver, prompts = Driver(model), [some_tokens(20, i) for i in range(4)]
@@ -142,6 +143,27 @@ def test_when_the_machine_runs_out_fewer_run(model_of, error):
     assert [driver.result(each) for each in requests] == [alone(model, prompt, max_tokens=20) for prompt in prompts]
     assert isinstance(driver.errors[greedy], error)
     assert len(driver.chunks[greedy]) == 101
+
+
+@pytest.mark.parametrize(
+    ("message", "is_shortage"),
+    [
+        ("vulkan:0 cannot allocate 2 MiB for the KV cache: 9 MiB of its budget of 10 MiB is in use", True),
+        ("Vulkan could not submit: the device is out of memory", True),
+        ("CUDA could not launch: an illegal memory access was encountered (error 700)", False),
+    ],
+)
+def test_only_a_shortage_is_tried_again(model_of, message, is_shortage):
+    driver = Driver(model_of("full"))
+    requests = [driver.add([token], max_tokens=9) for token in (1, 2)]
+
+    def fail():
+        raise backend_error(message)
+
+    driver.fails = fail
+    driver.run(1)
+    assert set(driver.errors) == set([] if is_shortage else requests)
+    assert driver.scheduler.n_preempted == is_shortage
 
 
 def test_a_table_of_positions_ends_each_request_by_itself(model_of):

@@ -94,7 +94,7 @@ def test_running_out_is_an_error_that_leaves_the_context_as_it_was(gpu, dense, n
     model = llama.Model(dense, **options, vram_budget=least_budget(dense, gpu, n_gpu_layers=n_gpu_layers))
     with llama.Context(model, 1 << 16, 1, n_ubatch=16, n_seq_max=1024) as context:
         context.decode(some_tokens(19))
-        with pytest.raises(llama.BackendError, match=r"KV cache.*budget"):
+        with pytest.raises(llama.DeviceMemoryError, match=r"KV cache.*budget"):
             context.decode_batch({seq: [1] for seq in range(1, 1024)})
         assert context.tokens(1) == []
         assert error_of(context.decode(some_tokens(20)[-1:]), logits_of(llama.Model(dense))) < 5e-3
