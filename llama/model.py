@@ -79,7 +79,8 @@ class Model(Owner[ModelHandle]):
         check_tensors: bool = False,
         progress: bool = True,
     ) -> None:
-        from llama.convert import find_projector, named_projector, resolve_model
+        from llama.convert import named_projector, resolve_model
+        from llama.convert.projector_files import search_projector
 
         # Mistakes are found before what may be a long download.
         options = placement_settings(
@@ -111,10 +112,12 @@ class Model(Owner[ModelHandle]):
             raise ValueError("the projector's name is empty")
         projector = named_projector(mmproj, progress=progress) if mmproj and not vocab_only else None
         self._path: Path = resolve_model(source, progress=progress)
+        why_none = "it is turned off, by mmproj=False or --no-mmproj"
         if mmproj is None and not vocab_only:
-            projector = find_projector(source, self._path, progress=progress)
+            projector, why_none = search_projector(source, self._path, progress=progress)
         options |= {"mmproj": projector and os.fsencode(projector), "mmproj_is_optional": mmproj is None}
         self._reference = ModelHandle(os.fsencode(self._path), **options)
+        self._reference.why_no_projector = why_none
         self._embedder = Embedder(self._reference)
         self._media = MediaCache(self._reference, image_max_tokens)
         if options["n_gpu_layers"] > 0 and device is None and not vocab_only and not has_gpu():

@@ -17,6 +17,7 @@ class ModelHandle:
     has_encoder: bool
     has_state: bool
     add_bos: bool
+    why_no_projector: str
     def __init__(
         self,
         path: bytes,

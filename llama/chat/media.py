@@ -18,7 +18,6 @@ class Placeholder(Own):
     attachment: Attachment
 
     def __new__(cls, attachment: Attachment, markers: Markers) -> Self:
-        attachment.require_among(markers)
         placeholder = super().__new__(cls, markers[attachment.kind])
         placeholder.attachment = attachment
         return placeholder

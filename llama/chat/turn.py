@@ -14,15 +14,16 @@ from llama._native.media import media_marker
 from llama.chat.calls import ToolChoice, ToolLike
 from llama.chat.dialect import SWITCHES, Dialect
 from llama.chat.formats import FALLBACK, THINK, ReasoningFormat
-from llama.chat.history import Message, checked_messages
+from llama.chat.history import Message
 from llama.chat.layout import Layout
-from llama.chat.media import Markers, Placed
+from llama.chat.media import Markers, Placed, Placeholder
+from llama.chat.messages import checked_messages
 from llama.chat.parser import Budget, ReplyParser
 from llama.chat.phrases import Spelling, used_markers
 from llama.chat.template import ChatTemplate, Prompt, special_names
 from llama.chat.tools import Offer
 from llama.errors import ModelFormatError
-from llama.media.parts import KINDS
+from llama.media.parts import KINDS, Attachment
 
 if TYPE_CHECKING:
     from llama._native.model import ModelHandle
@@ -81,7 +82,7 @@ class Chat:
         """`constraint` is the caller's own, for the answer."""
         if unknown:
             raise TypeError(f"a chat has no option {min(unknown)!r}: options of sampling belong to llama.Sampler")
-        history = checked_messages(messages, self._media_markers)
+        history = checked_messages(messages, self._mark)
         offer = Offer.of(tools, tool_choice, parallel_tool_calls)
         variables = _checked_variables(template_options)
         thinking, budget = _checked_thinking(thinking, thinking_budget, variables)
@@ -105,6 +106,10 @@ class Chat:
             prompt, layout, constraint = self._constrained(prompt, layout, offer, constraint, thinks)
         limit = self._budget(budget, thinking_budget_message, layout)
         return Turn(prompt, media, constraint, layout, offer, _key(prompt, history), limit)
+
+    def _mark(self, attachment: Attachment) -> Placeholder:
+        attachment.require_among(self._media_markers, self._model.why_no_projector)
+        return Placeholder(attachment, self._media_markers)
 
     def _dialect(self, given: object, *, has_tools: bool) -> Dialect:
         if given is None:

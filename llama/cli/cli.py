@@ -48,7 +48,7 @@ def _do_without_template(
     model: Model, system: str | None, chat: ChatOptions, mcp: McpSettings, files: list[Attachment]
 ) -> None:
     if files:
-        files[0].require_among(model.modalities)
+        files[0].require_among(model.modalities, handle_of(model).why_no_projector)
         raise ValueError(
             "images and audio need a chat template, and this model has none: give one with --chat-template"
         )

@@ -21,7 +21,7 @@ from llama.errors import ContextFullError, LlamaError
 from llama.generation import Chunk, Usage
 from llama.mcp.results import ToolResult
 from llama.media.parts import Attachment, Kind
-from llama.model import Model, media_of
+from llama.model import Model, handle_of, media_of
 from llama.sampler import Sampler, constraint_of
 from llama.traffic import WeightTraffic
 
@@ -76,7 +76,7 @@ class Conversation:
     def attach(self, files: list[Attachment]) -> int:
         """All of them or, if this raises, none. Returns the number of their tokens."""
         for file in files:
-            file.require_among(self.model.modalities)
+            file.require_among(self.model.modalities, handle_of(self.model).why_no_projector)
         n_tokens = sum(len(media_of(self.model).handle(file).tokens) for file in files)
         self.attached += files
         return n_tokens

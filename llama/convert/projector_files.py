@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from llama.convert import cache, quants
 from llama.convert.files import quote_some
@@ -17,18 +18,33 @@ from llama.errors import LlamaError, ModelNotFoundError, UnsupportedModelError
 logger = logging.getLogger(__name__)
 
 PREFERRED = ("F16", "BF16", "Q8_0", "F32")
+_NAME_IT = "name it with mmproj= or --mmproj"
+
+
+class Search(NamedTuple):
+    path: Path | None
+    why_none: str
+    """What to say if the model then has no projector."""
+
+
+def search_projector(source: str | os.PathLike[str], model: Path, *, progress: bool) -> Search:
+    """For that of a source, whose model is at this path. The model is of use without it, so a failure is a warning."""
+    place, _ = parse_source(source)
+    try:
+        if isinstance(place, Path) and not place.is_dir():
+            path = _beside(place)
+        else:
+            path = _of_repository(place, model.name, progress=progress)
+    except LlamaError as error:
+        logger.warning("the model takes only text: %s", error)
+        return Search(None, str(error))
+    if path is None:
+        return Search(None, f"none of a supported family was found. If it has one, {_NAME_IT}")
+    return Search(path, f"'{path}' could not be used. To be told why, {_NAME_IT}")
 
 
 def find_projector(source: str | os.PathLike[str], model: Path, *, progress: bool) -> Path | None:
-    """That of a source, whose model is at this path. The model is of use without it, so a failure is a warning."""
-    place, _ = parse_source(source)
-    if isinstance(place, Path) and not place.is_dir():
-        return _beside(place)
-    try:
-        return _of_repository(place, model.name, progress=progress)
-    except LlamaError as error:
-        logger.warning("the model takes only text: %s", error)
-        return None
+    return search_projector(source, model, progress=progress).path
 
 
 def named_projector(source: str | os.PathLike[str], *, progress: bool) -> Path:

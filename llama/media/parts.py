@@ -34,8 +34,8 @@ class Attachment:
     where: str
     """What errors call it, such as "part 0 of message 1"."""
 
-    def require_among(self, kinds: Collection[str]) -> None:
-        """Those that the model takes."""
+    def require_among(self, kinds: Collection[str], why_no_projector: str) -> None:
+        """`kinds` are those that the model takes."""
         if self.kind in kinds:
             return
         subject, model = ("an image", "a vision model") if self.kind == "image" else ("audio", "an audio model")
@@ -43,10 +43,7 @@ class Attachment:
             raise ValueError(
                 f"{self.where} is {subject}, and this model's projector is for {others[0]} input: use {model}"
             )
-        raise ValueError(
-            f"{self.where} is {subject}, and this model has no projector loaded, so it takes only text: "
-            f"use {model}, and if it is one, turn its projector on or name it with mmproj= or --mmproj"
-        )
+        raise ValueError(f"{self.where} is {subject}, and this model has no projector loaded: {why_no_projector}")
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

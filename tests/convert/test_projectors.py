@@ -184,6 +184,21 @@ def test_settings_that_would_make_any_image_enormous_are_refused(name, key, valu
         modalities(path, mmproj=odd)
 
 
+def test_a_model_without_one_says_why(model, projector, tmp_path):
+    def why(source, **options):
+        context = llama.Context(llama.Model(source, progress=False, **options), n_threads=1)
+        with pytest.raises(ValueError, match="has no projector loaded") as refusal:
+            context.chat([{"role": "user", "content": [{"type": "image", "image": picture(8, 8)}]}])
+        return str(refusal.value)
+
+    assert "turned off" in why(model, mmproj=False)
+    assert "none of a supported family was found" in why(alone := shutil.copy(model, tmp_path / "m.gguf"))
+    rewritten(projector, tmp_path / "mmproj-m.gguf", {"clip.projector_type": "pixtral"})
+    assert "mmproj-m.gguf' could not be used" in why(alone)
+    change_config(folder := write_checkpoint("llava", tmp_path / "llava"), vision_feature_select_strategy="full")
+    assert "class vector" in why(folder)
+
+
 def test_inspect_shows_it(model, projector, tmp_path):
     def shown(path):
         summary = json.loads(run(inspect, path, "--json"))["summary"]

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from llama.chat.dialect import Dialect
-from llama.chat.history import checked_messages
+from llama.chat.media import Placeholder
+from llama.chat.messages import checked_messages
 from llama.chat.template import ChatTemplate
 from llama.media.parts import inline_part
 from support.chat_models import TEMPLATES, TOOLS, calling
@@ -48,7 +49,7 @@ def user(*parts):
 def render(source, messages, tools=(), markers=MARKERS):
     """The prompt, with the source of each item in place of its marker."""
     dialect = Dialect(ChatTemplate(source, {}, ["<|im_end|>", *markers.values()]), markers)
-    prompt, media = dialect.render(checked_messages(messages, markers), list(tools), {})
+    prompt, media = dialect.render(checked_messages(messages, lambda item: Placeholder(item, markers)), list(tools), {})
     text = prompt.text.encode()
     for attachment, start in reversed(media):
         marker = markers[attachment.kind].encode()
@@ -177,10 +178,3 @@ def test_a_tool_may_return_an_image_or_data_that_looks_like_one():
 def test_malformed_parts(part, words):
     with pytest.raises(ValueError, match=f"part 1 of message 0: .*{words}"):
         render(STRINGS, [user("a", part)])
-
-
-def test_a_kind_that_the_model_does_not_take():
-    with pytest.raises(ValueError, match=r"is an image, and this model has no projector.*--mmproj"):
-        render(STRINGS, [user(image(1))], markers={})
-    with pytest.raises(ValueError, match="is audio, and this model's projector is for image input"):
-        render(STRINGS, [user(audio(1))], markers={"image": "<image>"})
