@@ -18,7 +18,7 @@ LAYERS = [
     "capi",
 ]
 PYTHON_LAYERS = [
-    *("errors", "_arguments", "_sizes", "_text", "_json_schema", "_owner", "_local_ray", "_native"),
+    *("errors", "_forks", "_arguments", "_sizes", "_text", "_json_schema", "_owner", "_local_ray", "_native"),
     *("_settings", "_placement", "_sampler_options", "traffic", "hardware"),
     *("convert", "gguf", "media", "constraints", "chat", "embedding_inputs", "embedding"),
     *("model", "adapter", "sampler", "speculation", "generation", "context", "engine", "tools", "__init__"),

@@ -13,6 +13,8 @@ from llama.cli.groups import titled
 from llama.cli.options import checked_text
 from llama.cli.parsing import UsageError
 
+_LONGEST_TEMPLATE = 1 << 20  # The sandbox's own limit. To import that would load Jinja for every command.
+
 
 @titled("Chat")
 def chat_options(
@@ -54,8 +56,10 @@ def chat_options(
         raise UsageError("give the template with --chat-template or with --chat-template-file, not both")
     if chat_template is not None and "{" not in chat_template:
         raise UsageError(f"--chat-template takes Jinja, not {chat_template!r}: for a file, use --chat-template-file")
-    if chat_template is not None or chat_template_file is not None:
-        options["chat_template"] = chat_template if chat_template_file is None else read_text(chat_template_file)
+    if chat_template_file is not None:
+        chat_template = read_text(chat_template_file, _LONGEST_TEMPLATE)
+    if chat_template is not None:
+        options["chat_template"] = chat_template
     return options
 
 

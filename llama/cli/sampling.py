@@ -17,6 +17,7 @@ from llama.cli.groups import titled
 from llama.cli.options import checked_text
 from llama.cli.parsing import UsageError
 
+_LONGEST_FILE = 4 << 20  # No longer grammar or schema would be compiled.
 _BIAS = re.compile(r"(\d{1,9})([-+](?:inf|\d*\.?\d+(?:e[-+]?\d+)?))")
 _FILE_NAME = re.compile(r".+\.[a-zA-Z]{2,6}")
 
@@ -110,8 +111,10 @@ def sampler_arguments(
     if json_schema is not None:
         options["json_schema"] = _schema(json_schema, "--json-schema", UsageError)
     if json_schema_file is not None:
-        options["json_schema"] = _schema(read_text(json_schema_file), str(json_schema_file), ValueError)
-    return options | {"grammar": grammar if grammar_file is None else read_text(grammar_file), "regex": regex}
+        options["json_schema"] = _schema(read_text(json_schema_file, _LONGEST_FILE), str(json_schema_file), ValueError)
+    if grammar_file is not None:
+        grammar = read_text(grammar_file, _LONGEST_FILE)
+    return options | {"grammar": grammar, "regex": regex}
 
 
 def _check_text_and_file(text: str | None, file: Path | None, flag: str, *, sign: str) -> None:
