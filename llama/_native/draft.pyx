@@ -30,12 +30,12 @@ def first_difference(ModelHandle a not None, ModelHandle b not None):
     return None
 
 
-def use_head(ContextHandle target not None, bint follow):
+def use_head(ContextHandle target not None):
     cdef capi.llama_status status
     with target.lock:
         target.check_idle()
         with nogil:
-            status = capi.llama_set_nextn(target.context, follow)
+            status = capi.llama_set_nextn(target.context, True)
         check(status)
 
 

@@ -44,9 +44,6 @@ class Drafter(ABC):
     def forget(self, seq: int) -> None:
         """The sequence's next tokens need not continue its last."""
 
-    def close(self) -> None:  # noqa: B027 (most have nothing to undo)
-        """Undoes whatever it did to the target."""
-
 
 def best_guess(logits: NDArray[np.float32]) -> Guess:
     import numpy as np

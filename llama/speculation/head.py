@@ -12,7 +12,7 @@ class Head(Drafter):
     kind = "head"
 
     def __init__(self, target: ContextHandle) -> None:
-        use_head(target, True)
+        use_head(target)
         self._target = target
 
     def guesses(self, seq: int, tokens: Sequence[int]) -> Iterator[Guess]:
@@ -26,6 +26,3 @@ class Head(Drafter):
 
     def forget(self, seq: int) -> None:
         """It sees for itself what becomes of a sequence."""
-
-    def close(self) -> None:
-        use_head(self._target, False)

@@ -38,7 +38,7 @@ class Speculator:
     """Serves the sequences of one context, from one thread at a time."""
 
     def __init__(self, drafter: Drafter, target: ModelHandle, max_depth: int, adaptive: bool) -> None:
-        self._drafter: Drafter | None = drafter
+        self._drafter = drafter
         self._is_eog = target.is_eog
         self._max_depth = max_depth
         self._depth = AdaptiveDepth(drafter, redoes_rejected_steps=target.has_state) if adaptive else None
@@ -48,7 +48,7 @@ class Speculator:
 
     def propose(self, seq: int, tokens: Sequence[int], limit: int) -> list[int]:
         """Up to `limit` guesses at what follows `tokens`, whose last the target has not decoded yet."""
-        if limit < 1 or not tokens or self._drafter is None:
+        if limit < 1 or not tokens:
             return []
         start = perf_counter()
         length, tail = self._ends.get(seq, (0, []))
@@ -77,15 +77,9 @@ class Speculator:
     def forget(self, seq: int) -> None:
         """The sequence's next tokens need not continue its last."""
         self._ends.pop(seq, None)
-        for part in self._drafter, self._depth:
-            if part:
-                part.forget(seq)
-
-    def close(self) -> None:
-        """Gives the drafter's memory back. There are no more guesses, and the counters stay."""
-        if self._drafter:
-            self._drafter.close()
-        self._drafter = self._depth = None
+        self._drafter.forget(seq)
+        if self._depth:
+            self._depth.forget(seq)
 
 
 def _all_guesses(drafter: Drafter, seq: int, tokens: Sequence[int]) -> Iterator[int]:

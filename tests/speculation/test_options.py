@@ -45,15 +45,13 @@ def test_guesses_stop_before_the_end_of_generation(tiny, context):
     assert make_speculator(Speculation(adaptive=False), context).propose(0, [1, 2, end, 3, 1], 9) == [2]
 
 
-def test_counters_add_up_and_outlast_closing(context):
+def test_counters_add_up(context):
     speculator = make_speculator("lookup", context)
     assert speculator.counters == SpeculationCounters("lookup")
     assert speculator.counters.acceptance == 0
     assert speculator.propose(0, LOOP, 4) == [1, 2, 3, 1]
     speculator.verified(0, 4, 3, 0.01, 5)
     speculator.verified(0, 0, 0, 0.01, 1)
-    speculator.close()
-    assert speculator.propose(0, LOOP, 4) == []
     counters = speculator.counters
     assert (counters.steps, counters.proposed, counters.accepted, counters.acceptance) == (2, 4, 3, 0.75)
     assert counters.seconds > 0

@@ -86,7 +86,6 @@ class Judge:
     def __init__(
         self, families: Sequence[Family], tables: Mapping[str, Table], reference: Table, profile: Profile
     ) -> None:
-        self._profile = profile
         self._anchors = best_by_key(reference.scores["general"])
         self._figures: dict[str, list[Figure]] = defaultdict(list)
         # The reference comes last, for the models that its board has dropped since.
