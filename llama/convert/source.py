@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from llama.convert.files import accessing, expand_home
 from llama.convert.quants import normal_quant
@@ -16,6 +16,8 @@ PAGE = re.compile(
     rf"https://(?:huggingface|hf)\.co/({REPO_ID.pattern})(?:/|/tree/main|/(?:blob|resolve)/main/(.+))?", re.ASCII
 )
 FILE_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".json")
+
+Name = TypeVar("Name", bound=str | os.PathLike[str])
 
 
 class Source(NamedTuple):
@@ -57,13 +59,13 @@ def parse_source(source: str | os.PathLike[str]) -> Source:
     return Source(place, normal_quant(quant) or None)
 
 
-def anchored(source: str | os.PathLike[str]) -> str:
+def anchored(source: Name) -> Name | str:
     """So that it means the same from any folder. What is not found here may be on another machine, and stays."""
     with suppress(LlamaError):
         place, quant = parse_source(source)
         if isinstance(place, Path):
             return f"{place.absolute()}:{quant}" if quant else str(place.absolute())
-    return os.fspath(source)
+    return source
 
 
 def _existing(text: str) -> Path | None:

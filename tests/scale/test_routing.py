@@ -1,10 +1,12 @@
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llama.convert.source import anchored
 from llama.server.replicas import _for_replicas, routing
 from llama.server.replicas.cluster import gpus_for_each, threads_that_fit
 from llama.server.replicas.routing import Clues, Router
@@ -144,3 +146,4 @@ def test_replicas_find_their_files_from_any_folder(tmp_path, monkeypatch):
     assert (own.source, own.draft) == (f"{tmp_path / 'checkpoint'}:Q4_K_M", "org/repo:Q8_0")
     assert own.model == {"mmproj": str(tmp_path / "eyes.gguf")}
     assert own.name == Settings(source=own.source).name == "checkpoint:Q4_K_M"
+    assert anchored(Path("absent/model")) == Path("absent/model")  # As a str, it would name a repository.
