@@ -56,7 +56,7 @@ class Attachment:
 def is_media(part: object) -> bool:
     if isinstance(part, Mapping):
         return isinstance(name := part.get("type"), str) and name in _KIND_OF_TYPE
-    return is_pil_image(part)
+    return isinstance(part, Attachment) or is_pil_image(part)
 
 
 def is_pil_image(value: object) -> bool:
@@ -71,25 +71,27 @@ def has_source(part: object) -> bool:
             return True
         case {"type": str(name), **rest}:
             return name in _KIND_OF_TYPE and name in rest
-    return is_pil_image(part)
+    return isinstance(part, Attachment) or is_pil_image(part)
 
 
 def attachment_of(part: object, where: str, *, opens_files: bool = True) -> Attachment:
     """Of a part that `is_media`. Without `opens_files`, a string must be a data URL."""
+    if isinstance(part, Attachment):  # Its maker has a name of its own for it.
+        return part
     if not isinstance(part, Mapping):
         return Attachment("image", part, where)
     with _prefixed(where):
         return Attachment(_KIND_OF_TYPE[part["type"]], _source(part, opens_files), where)
 
 
-def inline_part(part: Mapping[str, Any]) -> dict[str, Any]:
+def inline_part(part: Mapping[str, Any], where: str) -> Attachment:
     """A stranger's part, as one that holds its bytes. It never names a file."""
     if not is_media(part):
         raise ValueError(f"a part of the type {part.get('type')!r} is neither an image nor audio")
     kind = _KIND_OF_TYPE[part["type"]]
     if not isinstance(source := _source(part, opens_files=False), bytes):
         raise ValueError(f"the {kind} must be given as a data URL, such as data:image/png;base64,...")
-    return {"type": kind, kind: source}
+    return Attachment(kind, source, where)
 
 
 def _source(part: Mapping[str, Any], opens_files: bool) -> object:

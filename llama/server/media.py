@@ -5,16 +5,13 @@ from importlib.util import find_spec
 from typing import Any
 
 from llama.errors import LlamaError
-from llama.media.parts import has_source, inline_part, is_media
+from llama.media.parts import Attachment, has_source, inline_part, is_media
 from llama.server.errors import ApiError
 
 MAX_MEDIA = 256
 
 UNSEEN = "[The {} cannot be shown.]"
 """For what the model cannot take in a tool's result. To refuse it would end an agent's conversation for good."""
-
-MediaPart = dict[str, Any]
-"""As the library's messages have it."""
 
 _NOUNS = {"image": "images", "audio": "audio"}
 
@@ -26,7 +23,7 @@ class MediaReader:
         self._modalities = modalities
         self._count = 0
 
-    def read(self, part: Mapping[str, Any], where: str) -> MediaPart:
+    def read(self, part: Mapping[str, Any], where: str) -> Attachment:
         if (kind := _kind_of(part)) not in self._modalities:
             others = "".join(f" and {noun}" for each, noun in _NOUNS.items() if each in self._modalities)
             raise _mistake(where, f"this model takes no {_NOUNS[kind]}: it reads only text{others}")
@@ -39,11 +36,11 @@ class MediaReader:
             case {"file_id": str()} | {"source": {"type": "file"}}:
                 raise _mistake(where, f"this server keeps no files: give the {kind}'s own content, in base64")
         try:
-            return inline_part(part)
+            return inline_part(part, where)
         except ValueError as error:
             raise _mistake(where, str(error)) from None
 
-    def read_in_result(self, part: Mapping[str, Any], where: str) -> MediaPart | str:
+    def read_in_result(self, part: Mapping[str, Any], where: str) -> Attachment | str:
         return self.read(part, where) if (kind := _kind_of(part)) in self._modalities else UNSEEN.format(kind)
 
     def chat_messages(self, messages: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

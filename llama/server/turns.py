@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from llama.server.media import MediaPart
+from llama.media.parts import Attachment
 
-Piece = str | MediaPart
+Piece = str | Attachment
 
 
 class Turns:
@@ -58,7 +58,7 @@ def with_texts_joined(pieces: Iterable[Piece], separator: str = "\n") -> list[Pi
     return joined
 
 
-def _content(pieces: Sequence[Piece]) -> str | list[dict[str, Any]]:
+def _content(pieces: Sequence[Piece]) -> str | list[dict[str, str] | Attachment]:
     joined = with_texts_joined(pieces, "\n\n")
     if all(isinstance(piece, str) for piece in joined):
         return "".join(map(str, joined))

@@ -137,7 +137,7 @@ def test_a_template_that_drops_or_repeats_a_part(source, words):
     ],
 )
 def test_a_strangers_part_becomes_bytes(part, kind):
-    assert inline_part(part) == {"type": kind, kind: b"file"}
+    assert vars(inline_part(part, "here")) == {"kind": kind, "source": b"file", "where": "here"}
 
 
 @pytest.mark.parametrize("name", [__file__, Path(__file__).as_uri(), "https://example.invalid/a.png"])
@@ -148,7 +148,7 @@ def test_a_strangers_string_names_no_file(name):
     ]
     for part in *wire, image(name), audio(name), {"type": "image", "path": name}:
         with pytest.raises(ValueError, match="give the file's own content"):
-            inline_part(part)
+            inline_part(part, "here")
     for message in *map(user, wire), {"role": "tool", "content": [image(name)]}:
         with pytest.raises(ValueError, match=r"part 0 of message 0: .*give the file's own content"):
             render(STRINGS, [message])

@@ -219,6 +219,21 @@ def test_what_is_wrong_with_an_image_is_said(seeing, server, api):
     assert "up to 256" in refusal(seeing, api, asking(*[image_part(api, RED)] * (media.MAX_MEDIA + 1)))
 
 
+@pytest.mark.parametrize(
+    ("api", "system", "in_message", "in_result"),
+    [
+        (CHAT, {}, "messages[0].content[1]", "messages[2].content[0]"),
+        (RESPONSES, {"instructions": "Look."}, "input[0].content[1]", "input[2].output[0]"),
+        (MESSAGES, {"system": "Look."}, "messages[0].content[1]", "messages[2].content[0].content[0]"),
+    ],
+)
+def test_a_damaged_image_is_named_by_its_place_in_the_request(seeing, api, system, in_message, in_result):
+    sound, cut = image_part(api, RED), image_part(api, RED[:60])
+    for messages, place in (asking(sound, cut), in_message), (after_tool(api, cut), in_result):
+        body = {"input" if api == RESPONSES else "messages": messages, "max_tokens": 1, **system}
+        assert seeing.http.post(api, json=body).json()["error"]["message"].startswith(f"{place}: the PNG file")
+
+
 def _enormous():
     """A GIF that claims 65,535 pixels each way."""
     data = picture(form="GIF")

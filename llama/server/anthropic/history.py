@@ -1,6 +1,7 @@
 """From content blocks to a chat's messages."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 from llama.mcp import results
@@ -36,15 +37,16 @@ def messages_of(body: PromptFields, media: MediaReader) -> list[dict[str, Any]]:
         if message.role == "assistant":
             _add_reply(turns, message.content, calls, where)
             continue
+        blocks = {f"{where}.content[{i}]": block for i, block in enumerate(message.content)}
         # Most templates show no ids, so results go in the order of their calls, and before any text.
-        reports = [block for block in message.content if isinstance(block, ToolResult)]
-        if stray := next((block.tool_use_id for block in reports if block.tool_use_id not in calls), None):
+        reports = [(place, block) for place, block in blocks.items() if isinstance(block, ToolResult)]
+        if stray := next((block.tool_use_id for _, block in reports if block.tool_use_id not in calls), None):
             raise ApiError(400, f"{where}: no earlier tool_use has the id {stray}")
-        for report in sorted(reports, key=lambda block: calls.get(block.tool_use_id, 0)):
-            turns.report(report.tool_use_id, _result(report, media, where))
-        for other in message.content:
+        for place, report in sorted(reports, key=lambda pair: calls.get(pair[1].tool_use_id, 0)):
+            turns.report(report.tool_use_id, _result(report, media, place))
+        for place, other in blocks.items():
             if isinstance(other, Image) and message.role == "user":
-                turns.ask(media.read(dict(other), where))
+                turns.ask(media.read(dict(other), place))
             elif not isinstance(other, ToolResult):
                 (turns.instruct if message.role == "system" else turns.ask)(_required_text(other, where))
     return turns.messages()
@@ -63,12 +65,12 @@ def _add_reply(turns: Turns, blocks: Sequence[Block], calls: dict[str, int], whe
 
 
 def _result(result: ToolResult, media: MediaReader, where: str) -> list[Piece]:
-    def piece(block: Block) -> Piece:
+    def piece(index: int, block: Block) -> Piece:
         if isinstance(block, Image):
-            return media.read_in_result(dict(block), where)
+            return media.read_in_result(dict(block), f"{where}.content[{index}]")
         return UNSEEN.format(block.type) if (text := _text(block)) is None else text
 
-    pieces = with_texts_joined(map(piece, result.content))
+    pieces = with_texts_joined(starmap(piece, enumerate(result.content)))
     opening = str(pieces.pop(0)) if pieces and isinstance(pieces[0], str) else ""
     return [results.ToolResult(opening, bool(result.is_error)).for_model, *pieces]
 

@@ -1,7 +1,7 @@
 """From items to a chat's messages."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llama.mcp.results import ToolResult, refusal
@@ -34,8 +34,10 @@ _Call = tuple[str, str, str | dict[str, str], list[Piece]]
 class History:
     """Calls and their results may lie anywhere among the items. A template wants each result just after its call."""
 
-    def __init__(self, items: Sequence[Item], catalog: Catalog) -> None:
+    def __init__(self, items: Sequence[Item], catalog: Catalog, sent: Sequence[Item] = ()) -> None:
+        """`sent` is the request's own input, by whose indices errors name a part. The other items were stored."""
         self._items, self._catalog = items, catalog
+        self._indices = {id(item): index for index, item in enumerate(sent)}
         self._outputs = {item.call_id: item for item in items if isinstance(item, CallOutput)}
         self._requests = {item.id: item for item in items if isinstance(item, ApprovalRequest)}
         self._verdicts = {item.approval_request_id: item for item in items if isinstance(item, ApprovalResponse)}
@@ -77,7 +79,9 @@ class History:
             if isinstance(item, Reasoning):
                 turns.think("\n\n".join(part.words or "" for part in item.content or item.summary))
             elif isinstance(item, Message) and item.role == "user":
-                turns.ask(*with_texts_joined(_piece(part, media) for part in item.content))
+                turns.ask(
+                    *with_texts_joined(_piece(part, media, where) for part, where in self._placed(item, "content"))
+                )
             elif isinstance(item, Message):
                 add = turns.say if item.role == "assistant" else turns.instruct
                 add("\n".join(map(_required_text, item.content)))
@@ -92,7 +96,9 @@ class History:
                     return None
                 raise _mistake(f"the call {item.call_id} has no {item.type}_output")
             arguments = item.arguments if isinstance(item, FunctionCall) else {"input": item.input}
-            result = with_texts_joined(_result_piece(part, media) for part in output.output)
+            result = with_texts_joined(
+                _result_piece(part, media, where) for part, where in self._placed(output, "output")
+            )
             return item.call_id, self._catalog.name_of(item.name, item.namespace), arguments, result
         if isinstance(item, ApprovalRequest):
             outcome = self._outcome_of_request(item.id)
@@ -104,6 +110,12 @@ class History:
         urls = self._mcp_media.get(self._approved_calls.get(item.id, item).id, ())
         shown = [media.read_in_result(part_of(url), "input") for url in urls]
         return item.id, name, item.arguments, with_texts_joined([*shown, outcome.for_model])
+
+    def _placed(self, item: Message | CallOutput, field: str) -> Iterator[tuple[Part, str]]:
+        """Its parts, each with its place in the request."""
+        index = self._indices.get(id(item))
+        for i, part in enumerate(getattr(item, field)):
+            yield part, "input" if index is None else f"input[{index}].{field}[{i}]"
 
     def _outcome_of_request(self, request_id: str) -> ToolResult:
         if call := self._approved_calls.get(request_id):
@@ -132,13 +144,13 @@ def _required_text(part: Part) -> str:
     return part.words
 
 
-def _piece(part: Part, media: MediaReader) -> Piece:
-    return media.read(dict(part), "input") if part.type in _MEDIA_TYPES else _required_text(part)
+def _piece(part: Part, media: MediaReader, where: str) -> Piece:
+    return media.read(dict(part), where) if part.type in _MEDIA_TYPES else _required_text(part)
 
 
-def _result_piece(part: Part, media: MediaReader) -> Piece:
+def _result_piece(part: Part, media: MediaReader, where: str) -> Piece:
     if part.type in _MEDIA_TYPES:
-        return media.read_in_result(dict(part), "input")
+        return media.read_in_result(dict(part), where)
     return UNSEEN.format(part.type.removeprefix("input_")) if part.words is None else part.words
 
 

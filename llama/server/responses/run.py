@@ -165,7 +165,7 @@ class Run:
         return reply
 
     async def _messages(self) -> list[dict[str, Any]]:
-        history = History([*self._inputs, *ITEMS.validate_python(self._output)], self._catalog)
+        history = History([*self._inputs, *ITEMS.validate_python(self._output)], self._catalog, self._body.input)
         if not (messages := await self._service.with_media(partial(history.messages, self._body.instructions))):
             raise ApiError(400, "input is empty", param="input")
         return messages
