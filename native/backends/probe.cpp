@@ -1,9 +1,9 @@
 #include "backends/probe.h"
 
-#include <chrono>
 #include <deque>
 
 #include "backends/registry.h"
+#include "base/clock.h"
 #include "base/error.h"
 
 namespace llama {
@@ -47,7 +47,6 @@ public:
 
     // The median of as many replays as fit in a quarter of a second, and of three at least.
     double seconds_on(const Residence& residence, ThreadPool& threads) const {
-        using Clock = std::chrono::steady_clock;
         const auto pages = residence.make_pages(graph_.memory);
         const auto executor = residence.compile(graph_, *pages, 1);
         const int32_t zero = 0;
@@ -58,9 +57,7 @@ public:
 
         std::vector<double> times;
         for (double total = 0; times.size() < 3 || (total < 0.25 && times.size() < 1000); total += times.back()) {
-            const Clock::time_point start = Clock::now();
-            executor->run(batch);
-            times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+            times.push_back(seconds_for([&] { executor->run(batch); }));
         }
         std::ranges::sort(times);
         return times[times.size() / 2];

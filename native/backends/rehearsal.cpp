@@ -1,6 +1,5 @@
 #include "backends/rehearsal.h"
 
-#include <chrono>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -9,6 +8,7 @@
 #include "backends/registry.h"
 #include "base/arithmetic.h"
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "quant/encode/encoder.h"
 
@@ -84,14 +84,9 @@ std::vector<double> rehearse(const Graph& graph, std::span<Weight> weights, std:
     const std::function<void()> poll = [] {};
     const MicroBatch replay{positions, tokens.data(), nullptr, {&run, 1}, {&last, 1}, result.data(), threads, poll};
 
-    using Clock = std::chrono::steady_clock;
     executor->run(replay);
     std::vector<double> times(batch.n_repeats);
-    for (double& seconds : times) {
-        const Clock::time_point start = Clock::now();
-        executor->run(replay);
-        seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    }
+    for (double& seconds : times) seconds = seconds_for([&] { executor->run(replay); });
     return times;
 }
 

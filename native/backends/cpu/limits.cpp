@@ -12,13 +12,7 @@ namespace llama::cpu {
 namespace {
 
 double tasks_per_second(ThreadPool& threads, int n_tasks, int tries, const auto& task) {
-    int64_t shortest_us = INT64_MAX;
-    for (int i = 0; i < tries; ++i) {
-        const int64_t start = now_us();
-        threads.for_each(n_tasks, [&](int index, int) { task(index); });
-        shortest_us = std::clamp<int64_t>(now_us() - start, 1, shortest_us);
-    }
-    return 1e6 * n_tasks / static_cast<double>(shortest_us);
+    return n_tasks / least_seconds_for(tries, [&] { threads.for_each(n_tasks, [&](int index, int) { task(index); }); });
 }
 
 double read_bandwidth(const Kernels& kernels, ThreadPool& threads) {

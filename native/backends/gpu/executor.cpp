@@ -1,7 +1,8 @@
 #include "backends/gpu/executor.h"
 
-#include <chrono>
 #include <cmath>
+
+#include "base/clock.h"
 
 namespace llama::gpu {
 namespace {
@@ -88,7 +89,6 @@ void GpuExecutor::finish(const MicroBatch& batch) {
 
 // Each op's time then includes a launch and a wait.
 void GpuExecutor::replay_op_by_op(const MicroBatch& batch) {
-    using Clock = std::chrono::steady_clock;
     pages_.flush();
     MicroBatch step = batch;
     bool narrowed = batch.stretch && batch.stretch->narrowed;
@@ -99,12 +99,10 @@ void GpuExecutor::replay_op_by_op(const MicroBatch& batch) {
         const Shape shape(program_.graph, step);
         if (!recorded_.contains(shape)) record(shape);
 
-        const Clock::time_point began = Clock::now();
-        replay(step);
-        const std::chrono::duration<double> taken = Clock::now() - began;
+        const double seconds = seconds_for([&] { replay(step); });
         narrowed |= std::holds_alternative<op::KeepOutputs>(op);
         if (const int n_rows = step.n_first_rows(); batch.profile) {
-            batch.profile->add(op, program_.graph.memory, batch, n_rows, expected_matrices(op, n_rows), taken.count());
+            batch.profile->add(op, program_.graph.memory, batch, n_rows, expected_matrices(op, n_rows), seconds);
         }
         if (std::holds_alternative<op::Emit>(op) && !batch.result) return;
     }

@@ -8,21 +8,12 @@
 namespace llama::gpu {
 namespace {
 
-// The least of a few runs.
-double seconds_for(auto body) {
-    int64_t least = INT64_MAX;
-    for (int i = 0; i < 4; ++i) {
-        const int64_t start = now_us();
-        body();
-        least = std::min(least, std::max<int64_t>(now_us() - start, 1));
-    }
-    return 1e-6 * static_cast<double>(least);
-}
+constexpr int n_timed_runs = 4;
 
 double time_copies(Heap& heap, size_t bytes, int count) {
     const Allocation both = heap.allocate(2 * bytes, Place::device, "measuring");
     Transfer transfer(heap, 0);
-    return seconds_for([&] {
+    return least_seconds_for(n_timed_runs, [&] {
         for (int i = 0; i < count; ++i) transfer.copy(both.address(), both.address() + bytes, bytes);
         transfer.flush();
     });
@@ -42,7 +33,8 @@ double time_products(Heap& heap, ThreadPool& threads, int size, int count) {
     std::vector<int32_t> tokens(size);
     std::iota(tokens.begin(), tokens.end(), 0);
     const Run run{.first_row = 0, .n_rows = size, .first_slot = 0};
-    return seconds_for([&] { executor.run({tokens, tokens.data(), nullptr, {&run, 1}, {}, nullptr, threads, [] {}}); });
+    return least_seconds_for(
+        n_timed_runs, [&] { executor.run({tokens, tokens.data(), nullptr, {&run, 1}, {}, nullptr, threads, [] {}}); });
 }
 
 } // namespace
@@ -71,7 +63,7 @@ UploadRates measure_uploads(Heap& heap, size_t bytes) {
     const std::vector<std::byte> source(bytes, std::byte{1});
     Transfer transfer(heap, bytes);
     const auto rate_of = [&](auto stage) {
-        return static_cast<double>(bytes) / seconds_for([&] {
+        return static_cast<double>(bytes) / least_seconds_for(n_timed_runs, [&] {
                    stage();
                    transfer.flush();
                });

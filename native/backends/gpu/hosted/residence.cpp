@@ -18,22 +18,11 @@ constexpr int least_shortest_segment = 64;
 // Where runs must repeat, nothing may follow from a measurement.
 constexpr int unmeasured_shortest_segment = 256;
 
-// The lesser of two runs.
-double microseconds_for(auto body) {
-    int64_t least = INT64_MAX;
-    for (int run = 0; run < 2; ++run) {
-        const int64_t start = now_us();
-        body();
-        least = std::min(least, now_us() - start);
-    }
-    return static_cast<double>(std::max<int64_t>(least, 1));
-}
-
 // The power of two from which uploading a block takes less time than the host's share of its products would.
 int measure_shortest_segment(Heap& heap, const Residence& host, WeightStream& stream, const Graph& graph,
                              const HostedBlock& block, double missed_share) {
-    constexpr int most_tried = 256;
-    const double upload = microseconds_for([&] { stream.upload(block, 0).get(); });
+    constexpr int most_tried = 256, n_runs = 2;
+    const double upload = least_seconds_for(n_runs, [&] { stream.upload(block, 0).get(); });
     HostSide side(heap, host, graph, {&block, 1}, most_tried);
     for (const Value value : block.inputs) {
         float* const floats = side.floats(0, value);
@@ -46,7 +35,7 @@ int measure_shortest_segment(Heap& heap, const Residence& host, WeightStream& st
     const std::function<void()> poll = [] {};
     for (int n_tokens = least_shortest_segment;; n_tokens *= 2) {
         const MicroBatch batch{std::span(positions).first(n_tokens), nullptr, nullptr, {}, {}, nullptr, threads, poll};
-        const double products = missed_share * microseconds_for([&] { side.run(0, batch, false); });
+        const double products = missed_share * least_seconds_for(n_runs, [&] { side.run(0, batch, false); });
         if (products >= upload) return n_tokens;
         if (n_tokens == most_tried)
             return static_cast<int>(std::bit_ceil(static_cast<uint>(std::min(n_tokens * upload / products, 1e6))));
