@@ -1,19 +1,18 @@
 // The plug-in's entry, and the list of devices. Making the list creates no context.
 #include <cstring>
-#include <mutex>
 
 #include "backends/cuda/context.h"
 #include "backends/cuda/device.h"
-#include "backends/gpu/plugin.h"
+#include "backends/gpu/plugin_driver.h"
 
 namespace llama::cuda {
 namespace {
 
 constexpr int oldest_architecture = 75;
 
-class CudaDriver final : public gpu::Driver {
+class CudaDriver final : public gpu::PluginDriver {
 public:
-    CudaDriver() {
+    CudaDriver() : PluginDriver("CUDA") {
         remarking([&] {
             const int count = start();
             for (int ordinal = 0; ordinal < count; ++ordinal) remarking([&] { add(ordinal); });
@@ -21,12 +20,16 @@ public:
     }
 
     std::string_view name() const override { return "cuda"; }
-    std::span<const gpu::DeviceInfo> devices() const override { return infos_; }
-    std::string remark() const override { return remark_; }
+
+private:
+    struct Card {
+        CUdevice device;
+        gpu::Traits traits;
+    };
 
     // Only a context can tell. Unless the device is open it goes again, since it takes hundreds of megabytes.
-    size_t free_bytes(int index) override try {
-        const Context context(card(index).device);
+    size_t measure_free_bytes(int index) override try {
+        const Context context(cards_[index].device);
         const Context::Scope scope(context);
         size_t free = 0, total = 0;
         check(api().cuMemGetInfo(&free, &total), "measure the device's free memory");
@@ -35,29 +38,8 @@ public:
         return 0;
     }
 
-    std::shared_ptr<gpu::Device> open(int index) override {
-        Card& chosen = card(index);
-        gpu::Lifetime::require(); // before the lock, which a thread of the parent may have held
-        const std::lock_guard lock(mutex_);
-        auto device = chosen.opened.lock();
-        if (!device) chosen.opened = device = open_device(chosen.device, chosen.traits);
-        return device;
-    }
-
-private:
-    struct Card {
-        CUdevice device;
-        gpu::Traits traits;
-        std::weak_ptr<gpu::Device> opened = {};
-    };
-
-    template <class Action>
-    void remarking(Action action) {
-        try {
-            action();
-        } catch (const Error& error) {
-            remark_ += concat(remark_.empty() ? "" : "; ", error.what());
-        }
+    std::shared_ptr<gpu::Device> make_device(int index) override {
+        return open_device(cards_[index].device, cards_[index].traits);
     }
 
     // Gives the number of devices.
@@ -110,18 +92,10 @@ private:
                            .n_processors = n_processors,
                            .twins = true,
                            .max_shared_bytes = max_shared_bytes}});
-        infos_.push_back(std::move(info));
+        add_device(std::move(info));
     }
 
-    Card& card(int index) {
-        if (index < 0 || index >= std::ssize(cards_)) fail(Status::backend, "there is no CUDA device ", index);
-        return cards_[index];
-    }
-
-    std::vector<gpu::DeviceInfo> infos_;
     std::vector<Card> cards_;
-    std::string remark_;
-    std::mutex mutex_;
 };
 
 } // namespace

@@ -31,8 +31,8 @@ enum class Place {
           // wait
 };
 
-// The threads of a group in every shared kernel, and the most bytes of any kernel's arguments.
-inline constexpr uint32_t group_threads = 128;
+inline constexpr uint32_t group_threads = 128; // in every shared kernel
+inline constexpr uint32_t max_groups = 65'535; // along one axis
 inline constexpr size_t max_argument_bytes = 1024;
 
 // A kernel sees all that earlier launches on its queue wrote. Where launches overlap, a recording's first is over
@@ -40,7 +40,7 @@ inline constexpr size_t max_argument_bytes = 1024;
 struct Launch {
     std::string_view kernel;
     uint32_t variant = 0;                       // its specialization constant, where the API has them
-    std::array<uint32_t, 3> groups = {1, 1, 1}; // each 1 to 65,535. With Traits::twins the first may be larger
+    std::array<uint32_t, 3> groups = {1, 1, 1}; // each 1 to max_groups. With Traits::twins the first may be more
     std::vector<std::byte> arguments = {};      // one struct of kernels/arguments.h
     // Only twins have others.
     uint32_t threads = group_threads;

@@ -12,8 +12,6 @@ namespace llama::gpu {
 
 using Groups = std::array<uint, 3>;
 
-inline constexpr uint max_groups = 65535;
-
 // For a thread each.
 inline uint groups_for(size_t count) { return static_cast<uint>(divide_up<size_t>(count, group_threads)); }
 

@@ -1,4 +1,4 @@
-// What the plug-ins that run only the shared kernels have in common.
+// What the plug-ins' devices and queues have in common.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <cstring>
 
 #include "backends/gpu/device.h"
 #include "base/arithmetic.h"
@@ -14,9 +13,7 @@
 
 namespace llama::gpu {
 
-// What the shared kernels may ask of a device.
-inline constexpr size_t max_group_bytes = 32 * 1024;
-inline constexpr uint32_t max_groups = 65'535;
+inline constexpr size_t max_group_bytes = 32 * 1024; // that the shared kernels may ask of a device
 inline constexpr size_t memory_alignment = 256;
 
 // A system's driver has threads, which a forked child lacks, and globals, which may go before ours at exit.
@@ -40,7 +37,7 @@ private:
     static inline std::atomic<bool> exiting_ = false;
 };
 
-// A driver may answer a launch that is out of bounds with a crash.
+// For a device without twins. A driver may answer a launch that is out of bounds with a crash.
 inline void check_launch(const Launch& launch) {
     if (std::ranges::min(launch.groups) == 0 || std::ranges::max(launch.groups) > max_groups)
         fail(Status::backend, "the kernel ", launch.kernel, " cannot run as ", launch.groups[0], " x ",
@@ -65,16 +62,5 @@ struct PackedArguments {
         bytes.resize(bytes.size() + max_argument_bytes);
     }
 };
-
-// The body of llama_gpu_driver.
-template <class Kind>
-Driver* the_driver(const char* version) noexcept try {
-    if (!version || std::strcmp(version, LLAMA_VERSION) != 0) return nullptr;
-    // Never destroyed, since models may be freed while the process exits.
-    static auto* const driver = new Kind;
-    return driver;
-} catch (...) {
-    return nullptr;
-}
 
 } // namespace llama::gpu

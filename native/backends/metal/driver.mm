@@ -1,4 +1,5 @@
 // The plug-in's entry, and the list of devices.
+#include "backends/gpu/plugin_driver.h"
 #include "backends/metal/device.h"
 
 namespace llama::metal {
@@ -10,61 +11,46 @@ bool has_addresses(id<MTLDevice> card) {
            ([card supportsFamily:MTLGPUFamilyApple5] && card.argumentBuffersSupport >= MTLArgumentBuffersTier2);
 }
 
-class Driver final : public gpu::Driver {
+class Driver final : public gpu::PluginDriver {
 public:
-    Driver() {
+    Driver() : PluginDriver("Metal") {
         @autoreleasepool {
             if (![NSProcessInfo.processInfo isOperatingSystemAtLeastVersion:NSOperatingSystemVersion{13, 0, 0}]) {
-                remark_ = "Metal 3 needs macOS 13 or later";
+                add_remark("Metal 3 needs macOS 13 or later");
                 return;
             }
             for (id<MTLDevice> card in MTLCopyAllDevices()) add(card);
         }
-        if (cards_.empty() && remark_.empty()) remark_ = "Metal sees no GPU";
-        opened_.resize(cards_.size());
+        if (cards_.empty() && remark().empty()) add_remark("Metal sees no GPU");
         gpu::Lifetime::begin();
     }
 
     std::string_view name() const override { return "metal"; }
-    std::span<const gpu::DeviceInfo> devices() const override { return infos_; }
-    std::string remark() const override { return remark_; }
-
-    size_t free_bytes(int index) override {
-        const size_t taken = card(index).currentAllocatedSize;
-        return infos_[index].total_bytes - std::min(taken, infos_[index].total_bytes);
-    }
-
-    std::shared_ptr<gpu::Device> open(int index) override {
-        id<MTLDevice> chosen = card(index);
-        const std::lock_guard lock(mutex_);
-        auto device = opened_[index].lock();
-        if (!device) opened_[index] = device = std::make_shared<Device>(chosen);
-        return device;
-    }
 
 private:
+    size_t measure_free_bytes(int index) override {
+        id<MTLDevice> card = cards_[index];
+        const size_t taken = card.currentAllocatedSize, total = devices()[index].total_bytes;
+        return total - std::min(taken, total);
+    }
+
+    std::shared_ptr<gpu::Device> make_device(int index) override {
+        id<MTLDevice> card = cards_[index];
+        return std::make_shared<Device>(card);
+    }
+
     void add(id<MTLDevice> card) {
         if (!has_addresses(card)) {
-            remark_ += concat(remark_.empty() ? "" : "; ", text_of(card.name), " is left out: it lacks Metal 3");
+            add_remark(concat(text_of(card.name), " is left out: it lacks Metal 3"));
             return;
         }
         using Kind = gpu::DeviceInfo::Kind;
         const Kind kind = card.hasUnifiedMemory ? Kind::integrated : Kind::discrete;
-        infos_.push_back({text_of(card.name), kind, card.recommendedMaxWorkingSetSize});
+        add_device({text_of(card.name), kind, card.recommendedMaxWorkingSetSize});
         cards_.push_back(card);
     }
 
-    id<MTLDevice> card(int index) const {
-        if (index < 0 || index >= std::ssize(cards_)) fail(Status::backend, "there is no Metal device ", index);
-        gpu::Lifetime::require();
-        return cards_[index];
-    }
-
     std::vector<id<MTLDevice>> cards_;
-    std::vector<gpu::DeviceInfo> infos_;
-    std::string remark_;
-    std::mutex mutex_;
-    std::vector<std::weak_ptr<Device>> opened_;
 };
 
 } // namespace
