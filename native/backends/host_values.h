@@ -110,12 +110,7 @@ private:
     void show_inputs(const op::MatMul& op, const MicroBatch& batch) const {
         if (!batch.observe) return;
         const ValueRows in = rows(op.in), experts = rows(op.experts);
-        for (int t = 0; t < in.count; ++t) {
-            for (int choice = 0; choice < op.choices(); ++choice) {
-                batch.observe(op, op.expert(experts[t], choice),
-                              in[t] + (op.shares_input() ? 0 : choice * op.columns()));
-            }
-        }
+        for (int t = 0; t < in.count; ++t) batch.show_inputs(op, in[t], experts[t]);
     }
 
     void show_routes(const op::Route& op, const MicroBatch& batch) const {

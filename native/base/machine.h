@@ -1,6 +1,7 @@
 // What this process may use of the machine that it runs on.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,6 +12,8 @@ std::string cpu_name();
 
 // Physical cores in the affinity mask, capped by the control group's quota.
 int usable_cores();
+// For rearranging weights, which memory's speed bounds before a large machine's cores do.
+inline int copying_threads() { return std::min(usable_cores(), 16); }
 
 // The machine's, or 0 if unknown.
 uint64_t total_memory();

@@ -59,6 +59,13 @@ struct LoadOptions {
     bool lock = false;                        // keep the fastest form out of swap
     std::function<void(float)> progress = {}; // throws to cancel
     size_t budget = 0; // the most that a GPU may hold for the residence and all made from it. 0: no limit
+
+    // For a part of the load, which makes this share of the progress, from `start`.
+    LoadOptions for_part(double start, double share) const {
+        LoadOptions own = *this;
+        if (progress) own.progress = [=, all = progress](float made) { all(static_cast<float>(start + made * share)); };
+        return own;
+    }
 };
 
 class Backend {

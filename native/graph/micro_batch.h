@@ -93,6 +93,13 @@ struct MicroBatch {
         return static_cast<int>(stretch && stretch->narrowed ? outputs.size() : positions.size());
     }
 
+    // Tells `observe` what one token gives each of its matrices. `in` and `chosen` are its rows of op.in and
+    // op.experts.
+    void show_inputs(const op::MatMul& op, const float* in, const float* chosen) const {
+        for (int choice = 0; choice < op.choices(); ++choice)
+            observe(op, op.expert(chosen, choice), in + (op.shares_input() ? 0 : choice * op.columns()));
+    }
+
     int32_t position(int row, int axis) const { return axes[axis] ? axes[axis][row] : positions[row]; }
 
     int32_t index(op::Lookup::By by, int row) const {

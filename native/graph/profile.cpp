@@ -71,14 +71,10 @@ struct CostOfCall {
         return cost;
     }
 
-    template <class Specific>
-    Cost operator()(const Specific& op) const {
+    Cost operator()(const auto& op) const {
         if constexpr (requires { op.heads.state_floats(); }) {
-            // Each token decays, writes and reads a state, and these two kinds also recall from it.
-            constexpr int passes =
-                std::is_same_v<Specific, op::DeltaRule> || std::is_same_v<Specific, op::Wkv7> ? 4 : 3;
             const double floats = op.heads.state_floats();
-            return {floats * sizeof(float) * batch.runs.size(), floats * passes * n_rows};
+            return {floats * sizeof(float) * batch.runs.size(), floats * op.passes * n_rows};
         }
         return {};
     }

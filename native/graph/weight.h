@@ -22,6 +22,7 @@ struct Weight {
     size_t row_bytes() const { return info(type).bytes_of(columns); }
     size_t n_rows() const { return static_cast<size_t>(rows) * experts; }
     size_t bytes() const { return n_rows() * row_bytes(); }
+    size_t bytes_as_floats() const { return n_rows() * columns * sizeof(float); }
 
     // Lets go of the file's pages for the first `count` bytes, once they have been read.
     void release(size_t count) const {

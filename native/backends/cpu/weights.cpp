@@ -94,7 +94,7 @@ bool Weights::reserve(size_t bytes, LoadOptions::Copy copy) {
 }
 
 void Weights::repack(const std::vector<Matrix*>& matrices, const LoadOptions& options) {
-    ThreadPool threads(repacked_.size() > repack_step ? std::min(usable_cores(), 16) : 1);
+    ThreadPool threads(repacked_.size() > repack_step ? copying_threads() : 1);
     size_t offset = 0;
     for (Matrix* matrix : matrices) {
         const size_t strip_bytes = matrix->strip_bytes();

@@ -15,6 +15,9 @@ using Groups = std::array<uint, 3>;
 // For a thread each.
 inline uint groups_for(size_t count) { return static_cast<uint>(divide_up<size_t>(count, group_threads)); }
 
+// Of a kernel that reads the matrix.
+inline uint variant_of(const Matrix& matrix) { return matrix.type + matrix.plain * variant_plain; }
+
 template <class Arguments>
 Launch make_launch(std::string_view kernel, Groups groups, Arguments arguments, uint variant = 0) {
     static_assert(std::is_trivially_copyable_v<Arguments> && sizeof arguments <= max_argument_bytes);

@@ -47,6 +47,8 @@ Matrix describe_strips(const Weight& weight) {
 
 size_t count_strips(const Weight& weight) { return divide_up<size_t>(weight.rows, strip_rows) * weight.experts; }
 
+size_t packed_bytes(const Weight& weight) { return count_strips(weight) * describe_strips(weight).strip_bytes; }
+
 void pack_strip(const Weight& weight, size_t index, std::byte* strip) {
     const Matrix matrix = describe_strips(weight);
     const Geometry shape = geometry_of(matrix.type);

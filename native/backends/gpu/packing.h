@@ -14,6 +14,7 @@ Matrix describe_plain(const Weight& weight);
 
 // Those of all its experts.
 size_t count_strips(const Weight& weight);
+size_t packed_bytes(const Weight& weight);
 void pack_strip(const Weight& weight, size_t index, std::byte* strip);
 
 // As kernels/formats.h reads it. Empty for a type that has none.

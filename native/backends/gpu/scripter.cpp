@@ -64,12 +64,8 @@ void Scripter::show_inputs(const op::MatMul& op) {
                    [=](const MicroBatch&, std::span<const float> all) { experts->assign(all.begin(), all.end()); });
     }
     fetch_rows(rows(op.in), [&op, experts](const MicroBatch& micro_batch, std::span<const float> all) {
-        for (size_t t = 0; t < all.size() / op.in.width; ++t) {
-            for (int choice = 0; choice < op.choices(); ++choice) {
-                micro_batch.observe(op, op.expert(experts->data() + t * op.experts.width, choice),
-                                    &all[t * op.in.width + (op.shares_input() ? 0 : choice * op.columns())]);
-            }
-        }
+        for (size_t t = 0; t < all.size() / op.in.width; ++t)
+            micro_batch.show_inputs(op, &all[t * op.in.width], experts->data() + t * op.experts.width);
     });
 }
 

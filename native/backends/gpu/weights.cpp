@@ -35,8 +35,6 @@ struct Needs {
     std::set<Type> types;
 };
 
-size_t bytes_as_floats(const Weight& weight) { return weight.n_rows() * weight.columns * sizeof(float); }
-
 } // namespace
 
 // Lists pieces first, so that slabs can be cut to fit them exactly.
@@ -80,7 +78,7 @@ private:
     }
 
     void add_vector(const Weight& weight) {
-        pieces_.push_back({bytes_as_floats(weight), [&, this](Address address) {
+        pieces_.push_back({weight.bytes_as_floats(), [&, this](Address address) {
                                const std::vector<float> values = weight.decoded();
                                transfer_->write(weights_.vectors_[&weight] = address, std::as_bytes(std::span(values)));
                            }});
@@ -172,7 +170,7 @@ private:
         for (const auto& [weight, matrix] : weights_.matrices_)
             capacity = std::max<size_t>(capacity, matrix.strip_bytes);
         transfer_.emplace(heap_, capacity);
-        threads_.emplace(total_ > upload_bytes ? std::min(usable_cores(), 16) : 1);
+        threads_.emplace(total_ > upload_bytes ? copying_threads() : 1);
         for (const Piece& piece : pieces_) {
             if (options_.progress) options_.progress(static_cast<float>(done) / static_cast<float>(total_));
             piece.fill(piece.address);
@@ -212,9 +210,9 @@ size_t Weights::measure(const Graph& graph) {
     const Needs needs(graph);
     size_t total = 0;
     for (const Type type : needs.types) total += round_up(expand_codebook(type).size(), alignment);
-    for (const Weight* weight : needs.vectors) total += round_up(bytes_as_floats(*weight), alignment);
+    for (const Weight* weight : needs.vectors) total += round_up(weight->bytes_as_floats(), alignment);
     for (const Weight* weight : needs.matrices) {
-        const size_t bytes = round_up(count_strips(*weight) * describe_strips(*weight).strip_bytes, alignment);
+        const size_t bytes = round_up(packed_bytes(*weight), alignment);
         total += bytes + bytes / smallest_part * bytes_for_parts;
     }
     return total;

@@ -25,7 +25,7 @@ size_t bytes_of_host_scratch(const Graph& graph, int n_rows) {
 Footprint footprint_on_host(const Graph& graph, const Demand& context) {
     Footprint footprint;
     for (const auto& [weight, use] : weights_of(graph)) {
-        if (use.elementwise) footprint.weights += weight->n_rows() * weight->columns * sizeof(float);
+        if (use.elementwise) footprint.weights += weight->bytes_as_floats();
         if (use.multiplied || use.looked_up) (use.multiplied ? footprint.weights : footprint.tables) += weight->bytes();
     }
     const MemoryLayout memory = with_types(graph.memory, context);

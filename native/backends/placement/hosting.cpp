@@ -2,6 +2,7 @@
 
 #include "backends/gpu/backend.h"
 #include "backends/gpu/hosted/stream.h"
+#include "backends/gpu/packing.h"
 #include "backends/placement/search.h"
 
 namespace llama::placement {

@@ -162,9 +162,7 @@ std::unique_ptr<Residence> load_split(const Graph& graph, std::span<const Site> 
     Residences residences;
     for (const Graph& part : split.parts) {
         const double share = static_cast<double>(bytes_in(part)) / total;
-        LoadOptions own = options;
-        if (options.progress)
-            own.progress = [&](float made) { options.progress(static_cast<float>(done + made * share)); };
+        LoadOptions own = options.for_part(done, share);
         own.lock = options.lock && share > 0;
         residences.push_back(backends[residences.size()]->load(part, own));
         done += share;

@@ -69,17 +69,13 @@ private:
         work.multiply_adds += n_pairs * op.queries.width / cache.key_size * (cache.key_size + cache.value_size);
     }
 
-    template <class Specific>
-    void add([[maybe_unused]] const Specific& op) {
+    void add([[maybe_unused]] const auto& op) {
         if constexpr (requires { op.heads.state_floats(); }) {
-            // As a profile counts them.
-            constexpr int passes =
-                std::is_same_v<Specific, op::DeltaRule> || std::is_same_v<Specific, op::Wkv7> ? 4 : 3;
             const double floats = static_cast<double>(op.heads.state_floats());
             Workload& work = total(Kind::scans);
             work.calls += n_batches_;
             work.bytes += n_batches_ * floats * sizeof(float);
-            work.multiply_adds += n_rows_ * floats * passes;
+            work.multiply_adds += n_rows_ * floats * op.passes;
         }
     }
 

@@ -37,6 +37,8 @@ struct ScanSteps {
     const Weight* rates;
 };
 
+// A scan's `passes` are the multiply-adds that a token takes for each float of S: to decay, write and read it, and in
+// some to recall from it too.
 namespace op {
 
 // out = bias + the sum of each tap times an earlier row of `in`, column by column, and then SiLU if `silu`. The last
@@ -64,6 +66,7 @@ struct Convolve {
 // S += sigmoid(strength) * k (v - S^T k)^T, and out = S^T q / sqrt(key size). Steps and strengths are by head.
 struct DeltaRule {
     static constexpr bool needs_all_tokens = true;
+    static constexpr int passes = 4;
 
     ScanHeads heads;
     ScanSteps time;
@@ -78,6 +81,7 @@ struct DeltaRule {
 // If `by_column`, there is one head, whose every column has a step, a skip, and a rate for each row.
 struct SelectiveScan {
     static constexpr bool needs_all_tokens = true;
+    static constexpr int passes = 3;
 
     ScanHeads heads;
     ScanSteps time;
@@ -92,6 +96,7 @@ struct SelectiveScan {
 // RWKV 6. out = S^T q + (q . bonus * k) v. Then each row of S decays by exp(-exp(decay)), and S += k v^T.
 struct Wkv6 {
     static constexpr bool needs_all_tokens = true;
+    static constexpr int passes = 3;
 
     ScanHeads heads;
     Value decays;
@@ -107,6 +112,7 @@ struct Wkv6 {
 // bonus_out = (q . bonus * w) v.
 struct Wkv7 {
     static constexpr bool needs_all_tokens = true;
+    static constexpr int passes = 4;
 
     ScanHeads heads;
     Value decays, strengths;

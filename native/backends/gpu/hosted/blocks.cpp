@@ -98,8 +98,6 @@ std::vector<HostedBlock> find_blocks(const Graph& graph, const WeightSet& hosted
     return blocks;
 }
 
-size_t packed_bytes(const Weight& matrix) { return count_strips(matrix) * describe_strips(matrix).strip_bytes; }
-
 size_t bytes_of_cache(const HostedBlock& block, int n_slots) {
     size_t total = 0;
     for (const Linear& linear : block.linears) {

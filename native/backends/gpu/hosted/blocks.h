@@ -25,8 +25,6 @@ struct HostedBlock {
 
 std::vector<HostedBlock> find_blocks(const Graph& graph, const WeightSet& hosted);
 
-// In strips.
-size_t packed_bytes(const Weight& matrix);
 // With room for so many of a block's experts, and their biases.
 size_t bytes_of_cache(const HostedBlock& block, int n_slots);
 // Biases are copied in cells.

@@ -2,7 +2,6 @@
 
 #include <thread>
 
-#include "backends/gpu/hosted/blocks.h"
 #include "backends/gpu/launch.h"
 #include "backends/gpu/packing.h"
 #include "base/error.h"
@@ -46,7 +45,7 @@ PackedMatrices::PackedMatrices(Heap& heap, const WeightSet& matrices, const Load
         copies_.clear();
     }
 
-    ThreadPool threads(total > tray_bytes ? std::min(usable_cores(), 16) : 1);
+    ThreadPool threads(total > tray_bytes ? copying_threads() : 1);
     for (const auto& [matrix, copy] : copies_) {
         if (options.progress) options.progress(static_cast<float>(done) / static_cast<float>(total));
         pack_strips(*matrix, 0, count_strips(*matrix), copy.host(), threads);

@@ -42,19 +42,13 @@ int measure_shortest_segment(Heap& heap, const Residence& host, WeightStream& st
     }
 }
 
-// Gives a share of the progress, from `start`.
-LoadOptions with_progress(LoadOptions options, float start, float share) {
-    if (options.progress) options.progress = [=, all = options.progress](float made) { all(start + made * share); };
-    return options;
-}
-
 class HostingResidence final : public Residence {
 public:
     HostingResidence(std::shared_ptr<Heap> heap, const Graph& graph, std::span<const HostedBlock> blocks,
                      const LoadOptions& options, const Backend& host, const Hosting& hosting)
-        : heap_(std::move(heap)), resident_(*heap_, graph, with_progress(options, 0, 0.2f), nullptr, hosting.matrices),
-          host_(host.load(graph_of_blocks(graph, blocks), with_progress(options, 0.2f, 0.4f))),
-          hosted_(new HostedWeights{hosting.matrices, {*heap_, hosting.matrices, with_progress(options, 0.6f, 0.4f)}}) {
+        : heap_(std::move(heap)), resident_(*heap_, graph, options.for_part(0, 0.2), nullptr, hosting.matrices),
+          host_(host.load(graph_of_blocks(graph, blocks), options.for_part(0.2, 0.4))),
+          hosted_(new HostedWeights{hosting.matrices, {*heap_, hosting.matrices, options.for_part(0.6, 0.4)}}) {
         const int n_slots = add_cache(blocks, hosting);
         if (hosting.longest_segment > 0) add_stream(graph, blocks, hosting, n_slots);
     }

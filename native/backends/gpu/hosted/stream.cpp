@@ -11,7 +11,7 @@ namespace llama::gpu {
 WeightStream::WeightStream(Heap& heap, const PackedMatrices& packed, std::span<const HostedBlock> blocks,
                            int longest_segment)
     : carried_(heap.allocate(carried_bytes(blocks) * longest_segment, Place::device, "a long prompt's activations")),
-      link_(heap, packed, std::min(usable_cores(), 16)) {
+      link_(heap, packed, copying_threads()) {
     for (Allocation& slot : slots_) slot = heap.allocate(largest_block(blocks), Place::device, "streamed weights");
 }
 

@@ -35,6 +35,4 @@ private:
     const Method method_;
 };
 
-inline uint variant_of(const Matrix& matrix) { return matrix.type + matrix.plain * variant_plain; }
-
 } // namespace llama::gpu

@@ -18,8 +18,7 @@ void write(const op::NgramLookup& op, Scripter& s) {
     s.launch_by_row("hash_ngrams", n_heads, arguments);
     s.launch("remember_tokens", {1, s.shape.n_runs, 1}, arguments);
     s.launch("look_up_rows", {groups_for(divide_up(columns, 16u)), s.n_rows, n_heads},
-             LookupArguments{table, {}, s.rows(op.out), arguments.indices, n_heads, columns, 1},
-             table.type + table.plain * variant_plain);
+             LookupArguments{table, {}, s.rows(op.out), arguments.indices, n_heads, columns, 1}, variant_of(table));
 }
 
 void write(const op::Affinity& op, Scripter& s) {

@@ -22,7 +22,7 @@ void look_up(const Weight& table, op::Lookup::By by, float scale, Value residual
         arguments.table.data = s.send(s.n_rows * bytes + overrun, gather);
     }
     s.launch("look_up_rows", {groups_for(divide_up(table.columns, 16)), s.n_rows, 1}, arguments,
-             arguments.table.type + arguments.table.plain * variant_plain);
+             variant_of(arguments.table));
 }
 
 void combine(const ElementwiseArguments& arguments, Scripter& s) {
