@@ -38,6 +38,7 @@ core_sources += files(
   'gpu/transfer.cpp',
   'gpu/weights.cpp',
   'host_pages.cpp',
+  'placement/demand.cpp',
   'placement/footprint.cpp',
   'placement/hosting.cpp',
   'placement/placement.cpp',

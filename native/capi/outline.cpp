@@ -121,7 +121,7 @@ llama_status llama_outline_plan(llama_outline* outline, const llama_context_para
         std::vector<size_t> room;
         for (const llama_device& gpu : std::span(n_gpus > 0 ? not_null(gpus, "gpus") : gpus, n_gpus)) {
             room.push_back(placement::room_in(gpu.total_bytes, gpu.free_bytes));
-            if (id_of(gpu.kind) == LLAMA_DEVICE_KIND_INTEGRATED) wishes.expert_cache = {}, wishes.shortest_segment = {};
+            if (id_of(gpu.kind) == LLAMA_DEVICE_KIND_INTEGRATED) wishes.forgo_hosting();
         }
         const placement::Plan& plan = outline->plan.emplace(placement::make_plan(model.graph(), room, wishes));
         outline->context = wishes.context;

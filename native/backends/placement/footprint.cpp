@@ -33,8 +33,7 @@ Footprint footprint_on_host(const Graph& graph, const Demand& context) {
     for (const Pool pool : all_pools) {
         footprint.context += n_pages[pool] * memory.slot_bytes(pool) * (pool == Pool::state ? 1 : page_slots);
     }
-    const int n_rows = graph.n_encoder_ops > 0 ? context.n_ctx : std::min(context.n_ubatch, context.n_ctx);
-    footprint.scratch = bytes_of_host_scratch(graph, n_rows);
+    footprint.scratch = bytes_of_host_scratch(graph, context.n_rows(graph));
     return footprint;
 }
 

@@ -50,12 +50,10 @@ std::vector<const Backend*> backends_of(const Devices& devices) {
     return backends;
 }
 
-// A GPU that shares the host's memory has no link to spare, and would only hold the same weights twice.
 Wishes wishes_of(const Request& request) {
     Wishes wishes = request.wishes;
     const auto is_integrated = [](const Gpu* gpu) { return gpu->info().kind == gpu::DeviceInfo::Kind::integrated; };
-    if (std::ranges::any_of(request.devices.gpus, is_integrated))
-        wishes.expert_cache = {}, wishes.shortest_segment = {};
+    if (std::ranges::any_of(request.devices.gpus, is_integrated)) wishes.forgo_hosting();
     return wishes;
 }
 

@@ -8,15 +8,12 @@
 #include "backends/placement/search.h"
 #include "backends/placement/split_graph.h"
 #include "base/arithmetic.h"
-#include "graph/kv_rows.h"
 
 namespace llama::placement {
 namespace {
 
 // Enough for a sequence's guesses. A micro-batch that wants more logits draws on the margin.
 constexpr int usual_outputs = 32;
-// Room for all the checkpoints of all a server's sequences could be more than its model takes.
-constexpr size_t usual_checkpointers = 4;
 // By then computing a segment takes about as long as uploading its weights. Each token more takes a little memory.
 constexpr int usual_segment = 4096, least_pieces_in_segment = 8;
 
@@ -217,10 +214,9 @@ private:
         return plan;
     }
 
-    // An encoder reads a whole text at once.
     void measure(Plan& plan) const {
         const Demand& context = wishes_.context;
-        const int n_rows = graph_.n_encoder_ops > 0 ? context.n_ctx : std::min(context.n_ubatch, context.n_ctx);
+        const int n_rows = context.n_rows(graph_);
         const int n_outputs =
             context.all_logits ? n_rows : std::min(n_rows, std::max(context.n_sequences, usual_outputs));
         const SplitGraph split = split_of(plan);
@@ -266,39 +262,6 @@ Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& w
 size_t room_in(size_t total_bytes, size_t free_bytes) {
     const size_t margin = std::clamp(total_bytes / 16, size_t{384} << 20, size_t{1024} << 20);
     return free_bytes - std::min(free_bytes, margin);
-}
-
-// A type that does not suit is the context's to refuse.
-MemoryLayout with_types(MemoryLayout memory, const Demand& context) {
-    const auto suits = [](Type type, int size) { return is_kv_type(type) && size % info(type).block_size == 0; };
-    for (KvShape& cache : memory.caches) {
-        if (suits(context.key_type, cache.key_size)) cache.key_type = context.key_type;
-        if (suits(context.value_type, cache.value_size)) cache.value_type = context.value_type;
-    }
-    return memory;
-}
-
-ByPool<size_t> pages_of_context(const MemoryLayout& memory, const Demand& context) {
-    const auto pages_for = [](size_t n_tokens) { return divide_up(n_tokens, size_t{page_slots}); };
-    // Each sequence may end in a part of a page, and has a copy of its state to fall back on.
-    const size_t n_sequences = context.n_sequences;
-    const size_t n_copies = 2 * n_sequences + context.n_checkpoints * std::min(n_sequences, usual_checkpointers);
-    const size_t n_window = n_copies * (pages_for(memory.longest_window()) + 1) + pages_for(context.n_ubatch);
-
-    ByPool<size_t> n_pages;
-    n_pages.fill(pages_for(context.n_ctx) + n_sequences);
-    // A checkpoint keeps its own copy of the page that it ends in.
-    if (!context.whole_windows) n_pages[Pool::window] = std::min(n_pages[Pool::window] + n_copies, n_window);
-    n_pages[Pool::state] = n_copies;
-    return n_pages;
-}
-
-size_t bytes_of_context(MemoryLayout memory, const Demand& context) {
-    memory = with_types(std::move(memory), context);
-    const ByPool<size_t> n_pages = pages_of_context(memory, context);
-    size_t bytes = 0;
-    for (const Pool pool : all_pools) bytes += memory.uses(pool) ? gpu::bytes_of_pages(memory, pool, n_pages[pool]) : 0;
-    return bytes;
 }
 
 int longest_context(const Plan& plan, std::span<const size_t> room, Demand context) {

@@ -7,25 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "backends/placement/demand.h"
 #include "backends/placement/hosting.h"
 #include "backends/placement/sites.h"
 
 namespace llama::placement {
-
-// The context to leave room for, which takes its memory only as it fills.
-struct Demand {
-    static constexpr int usual_n_ctx = 8192;
-
-    int n_ctx = 0; // Model takes 0 for the usual, or its own length if that is less
-    int n_ubatch = 512;
-    int n_sequences = 1;
-    int n_checkpoints = 8;
-    bool whole_windows = false;
-    Type key_type = Type::f16;
-    Type value_type = Type::f16;
-    bool all_logits = false; // of a whole micro-batch
-    bool drafts = false;     // with the model's multi-token head
-};
 
 struct Wishes {
     static constexpr int all = std::numeric_limits<int>::max();
@@ -38,6 +24,9 @@ struct Wishes {
     // For what does not fit, if no layers or experts have been sent to the host by the fields above.
     std::optional<gpu::CacheMode> expert_cache = {};
     std::optional<int> shortest_segment = {}; // of a prompt that weights are streamed for. 0: as measured
+
+    // For a GPU that shares the host's memory. It has no link to spare, and would only hold the same weights twice.
+    void forgo_hosting() { expert_cache = {}, shortest_segment = {}; }
 };
 
 struct Plan {
@@ -73,13 +62,6 @@ Plan make_plan(const Graph& graph, std::span<const size_t> room, const Wishes& w
 // What a GPU may be given. A margin is left for the driver, for other programs, and for what no plan foresees, such as
 // adapters.
 size_t room_in(size_t total_bytes, size_t free_bytes);
-
-// With the context's types for keys and values.
-MemoryLayout with_types(MemoryLayout memory, const Demand& context);
-// The most that a full context holds.
-ByPool<size_t> pages_of_context(const MemoryLayout& memory, const Demand& context);
-// What a GPU needs for its part of a full context.
-size_t bytes_of_context(MemoryLayout memory, const Demand& context);
 
 // The most tokens, up to context.n_ctx, that the plan leaves room for.
 int longest_context(const Plan& plan, std::span<const size_t> room, Demand context);
