@@ -19,14 +19,10 @@ Builder::Builder(const gguf::File& file, WeightSource& source, Modality modality
     sizes.layers.assign(sizes.n_layer, {n_ff, sizes.n_head, sizes.n_head_kv});
 }
 
-std::string Builder::key(std::string_view name) const {
-    return concat(modality_ == Modality::image ? "vision." : "audio.", name);
-}
+std::string Builder::key(std::string_view name) const { return concat(key_name(modality_), ".", name); }
 
 std::string Builder::full_name(const std::string& name) const {
-    return name.starts_with("mm.") || name.starts_with("model.")
-               ? name
-               : concat(modality_ == Modality::image ? "v." : "a.", name);
+    return name.starts_with("mm.") || name.starts_with("model.") ? name : concat(tower_prefix(modality_), name);
 }
 
 const Weight* Builder::find(const TensorSpec& spec) {

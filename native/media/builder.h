@@ -13,6 +13,10 @@ namespace llama::media {
 
 enum class Modality { image, audio };
 
+// How keys and a checkpoint's settings name an encoder, and what the names of its tower's tensors start with.
+inline const char* key_name(Modality modality) { return modality == Modality::image ? "vision" : "audio"; }
+inline const char* tower_prefix(Modality modality) { return modality == Modality::image ? "v." : "a."; }
+
 // Finds one encoder's settings and tensors, and owns its stages.
 class Builder final : WeightSource {
 public:

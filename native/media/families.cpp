@@ -25,8 +25,6 @@ const std::vector<EncoderFamily>& all_families() {
     return all;
 }
 
-const char* key_name(Modality modality) { return modality == Modality::image ? "vision" : "audio"; }
-
 } // namespace
 
 const EncoderFamily* family_of(const ArchitectureKeys& keys, Modality modality) {

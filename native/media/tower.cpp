@@ -35,7 +35,7 @@ void add_layers(Decoder& decoder, const FeedForward& mlp) {
 }
 
 void write_sizes(Checkpoint& checkpoint, Modality modality) {
-    const std::string kind = modality == Modality::image ? "vision" : "audio";
+    const std::string kind = key_name(modality);
     for (const auto& [key, setting] : {std::pair{"embedding_length", "hidden_size"},
                                        {"feed_forward_length", "intermediate_size"},
                                        {"block_count", "num_hidden_layers"},

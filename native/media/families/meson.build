@@ -14,4 +14,4 @@ foreach name : encoders
   list += 'LLAMA_ENCODER(@0@) '.format(name)
 endforeach
 configure_file(output: 'list.h', configuration: {'LLAMA_ENCODERS': list})
-core_sources += files('gemma4_grid.cpp')
+core_sources += files('gemma4_grid.cpp', 'qwen_checkpoints.cpp', 'qwen_grid.cpp')
