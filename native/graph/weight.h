@@ -9,6 +9,13 @@
 
 namespace llama {
 
+// Where in its model a weight is, which is what a plan goes by.
+struct Seat {
+    int layer = -1;          // -1 outside the layers
+    bool in_encoder = false; // of a model whose decoder counts its own layers from 0 again
+    bool in_mlp = false;
+};
+
 // One of a model's tensors, as its file stores it: `experts` matrices of `rows` by `columns`, row after row.
 struct Weight {
     std::string name;
@@ -18,6 +25,7 @@ struct Weight {
     int experts = 1;
     const std::byte* data = nullptr;
     const MappedFile* source = nullptr; // that holds the data, if a file does
+    Seat seat = {};
 
     size_t row_bytes() const { return info(type).bytes_of(columns); }
     size_t n_rows() const { return static_cast<size_t>(rows) * experts; }

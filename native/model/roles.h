@@ -4,6 +4,8 @@
 
 #include <string_view>
 
+#include "graph/weight.h"
+
 namespace llama {
 
 // What the quantizer's mixes tell apart. An exact tensor is small and sensitive, and is never quantized.
@@ -15,6 +17,11 @@ struct Role {
     std::string_view recipes;
     QuantRole quant_role = QuantRole::exact;
     std::string_view suffix = ".weight";
+
+    Seat seat_in(int layer) const {
+        if (name.find("blk.#") == name.npos) return {};
+        return {layer, name.starts_with("enc."), name.find(".ffn_") != name.npos};
+    }
 };
 
 namespace role {

@@ -1,8 +1,9 @@
 #include "model/weight_source.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "model/hyperparameters.h"
-#include <algorithm>
 
 namespace llama {
 namespace {
@@ -21,8 +22,11 @@ Shape without_ones(const auto& extents) {
 }
 
 Weight shaped_as(const TensorSpec& spec) {
-    return {
-        .name = spec.name, .columns = spec.shape[0], .rows = spec.shape[1], .experts = spec.shape[2] * spec.shape[3]};
+    return {.name = spec.name,
+            .columns = spec.shape[0],
+            .rows = spec.shape[1],
+            .experts = spec.shape[2] * spec.shape[3],
+            .seat = spec.role.seat_in(spec.layer)};
 }
 
 } // namespace
@@ -53,7 +57,6 @@ TensorSpec::TensorSpec(const Role& of, Part which, int index, const Shape& exten
 }
 
 const Weight* FileWeights::find(const TensorSpec& spec) {
-
     const gguf::TensorInfo* tensor = file_.find_tensor(spec.name);
     if (!tensor && spec.optional) return nullptr;
     if (!tensor) fail(Status::bad_format, "the tensor '", spec.name, "' is missing");

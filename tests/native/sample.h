@@ -11,7 +11,7 @@ namespace llama::test::samples {
 
 inline constexpr int n_layers = 8, width = 64;
 
-// A model with random weights, which have their names.
+// A model with random weights, which have their names and seats.
 class Sample final : public WeightSource {
 public:
     enum class Kind { dense, experts, recurrent };
@@ -41,6 +41,7 @@ public:
         if (!drawn) return nullptr;
         Weight& named = named_[spec.name] = *drawn;
         named.name = spec.name;
+        named.seat = spec.role.seat_in(spec.layer);
         // A state must decay, so its rates are negative halves.
         for (size_t i = 1; spec.name.ends_with("ssm_a") && i < named.bytes(); i += 2) {
             const_cast<std::byte*>(named.data)[i] |= std::byte{0x80};

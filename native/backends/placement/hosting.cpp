@@ -43,11 +43,10 @@ private:
         for (const Op& op : graph_.ops) {
             const auto* const matmul = std::get_if<op::MatMul>(&op);
             if (!matmul) continue;
-            const std::string& name = matmul->products.front().linear.weight->name;
-            if (!name.starts_with("blk.")) continue;
-            MatrixGroup& group = matmul->experts                           ? banks[matmul->experts.id]
-                                 : name.find(".ffn_") != std::string::npos ? mlps.emplace_back()
-                                                                           : others.emplace_back();
+            const Seat& seat = matmul->products.front().linear.weight->seat;
+            if (seat.layer < 0) continue;
+            MatrixGroup& group =
+                matmul->experts ? banks[matmul->experts.id] : (seat.in_mlp ? mlps : others).emplace_back();
             for (const auto& [weight, use] : weights_of(op)) {
                 if (use.multiplied) group.push_back(weight);
             }

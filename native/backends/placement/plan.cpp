@@ -39,13 +39,6 @@ const Weight* anchor_of(const Op& op) {
     return norm ? norm->gain : nullptr;
 }
 
-// "dec.blk.3" for "dec.blk.3.attn_q.weight", and nothing outside the layers.
-std::string_view layer_name(const Weight* weight) {
-    const size_t start = weight ? weight->name.find("blk.") : std::string::npos;
-    return start == std::string::npos ? ""
-                                      : std::string_view(weight->name).substr(0, weight->name.find('.', start + 4));
-}
-
 // One way to share a model out.
 struct Layout {
     std::vector<Site> layers; // and lastly the output's
@@ -119,15 +112,16 @@ private:
 
     // An encoder's layers count with a decoder's. The output is all that follows the last.
     void find_layers() {
-        std::map<std::string_view, int> numbers;
+        std::map<std::pair<bool, int>, int> numbers;
         size_t end = 0;
         for (const Op& op : graph_.ops) {
-            const std::string_view name = layer_name(anchor_of(op));
-            if (name.empty()) {
+            const Weight* const anchor = anchor_of(op);
+            if (!anchor || anchor->seat.layer < 0) {
                 layers_.push_back(layers_.empty() ? 0 : layers_.back());
                 continue;
             }
-            layers_.push_back(numbers.try_emplace(name, static_cast<int>(numbers.size())).first->second);
+            const std::pair layer{anchor->seat.in_encoder, anchor->seat.layer};
+            layers_.push_back(numbers.try_emplace(layer, static_cast<int>(numbers.size())).first->second);
             end = layers_.size();
         }
         n_layers_ = static_cast<int>(numbers.size());
