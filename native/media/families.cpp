@@ -15,13 +15,14 @@ LLAMA_ENCODERS
 namespace {
 
 const std::vector<EncoderFamily>& all_families() {
-    static const std::vector<EncoderFamily> all = [] {
+    // Never destroyed: another thread may be loading a model while the process exits.
+    static const auto& all = *new std::vector([] {
         std::vector<EncoderFamily> list;
 #define LLAMA_ENCODER(name) std::ranges::copy(family_##name::families(), std::back_inserter(list));
         LLAMA_ENCODERS
 #undef LLAMA_ENCODER
         return list;
-    }();
+    }());
     return all;
 }
 

@@ -17,14 +17,15 @@ LLAMA_FAMILIES
 namespace {
 
 const std::vector<Architecture>& architectures() {
-    static const std::vector<Architecture> all = [] {
+    // Never destroyed: another thread may be loading a model while the process exits.
+    static const auto& all = *new std::vector([] {
         std::vector<Architecture> list;
 #define LLAMA_FAMILY(name) std::ranges::copy(family_##name::family(), std::back_inserter(list));
         LLAMA_FAMILIES
 #undef LLAMA_FAMILY
         std::ranges::sort(list, {}, [](const Architecture& entry) { return std::string_view(entry.name); });
         return list;
-    }();
+    }());
     return all;
 }
 
