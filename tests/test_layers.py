@@ -1,22 +1,9 @@
+"""The order of the Python package's modules. test_native_layers.py holds that of the core."""
+
 import re
 from pathlib import Path
 
-NATIVE = Path(__file__).parents[1] / "native"
 PACKAGE = Path(__file__).parents[1] / "llama"
-LAYERS = [
-    "base",
-    "quant",
-    "gguf",
-    "graph",
-    "backends",
-    "text",
-    "sampling",
-    "memory",
-    "model",
-    "media",
-    "runtime",
-    "capi",
-]
 PYTHON_LAYERS = [
     *("errors", "_forks", "_arguments", "_sizes", "_text", "_json_schema", "_owner", "_local_ray", "_native"),
     *("_settings", "_placement", "_sampler_options", "traffic", "hardware"),
@@ -24,16 +11,6 @@ PYTHON_LAYERS = [
     *("model", "adapter", "sampler", "speculation", "generation", "context", "engine", "tools", "__init__"),
     *("mcp", "fit", "compat", "ray_data", "server", "cli", "__main__"),
 ]
-
-
-def test_a_layer_includes_only_those_before_it():
-    includes = [
-        (path.relative_to(NATIVE), included)
-        for path in [*NATIVE.rglob("*.h"), *NATIVE.rglob("*.cpp")]
-        for included in re.findall(r'^#include "(\w+)/', path.read_text(encoding="utf-8"), re.MULTILINE)
-    ]
-    assert includes
-    assert [(path, layer) for path, layer in includes if LAYERS.index(layer) > LAYERS.index(path.parts[0])] == []
 
 
 def layers_imported_by(path):
