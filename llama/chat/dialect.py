@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
+from llama._forks import cached_property
 from llama.chat import fallback, history
 from llama.chat.formats import CALL_FORMATS, FALLBACK, REASONING_FORMATS, CallFormat
 from llama.chat.history import Data, Message
 from llama.chat.media import Markers, MediaPart, Placed, place_media
+from llama.chat.meter import StoppedError
 from llama.chat.template import ChatTemplate, Prompt
 from llama.media.parts import Kind
 
@@ -193,9 +194,12 @@ class Dialect:
         return self._try_as_is(list(map(self._with_needed_parts, messages)), **variables)
 
     def _try_as_is(self, messages: list[Message], **variables: object) -> str:
-        with suppress(ValueError):
+        try:
             return self._template.render(messages, variables).text
-        return ""
+        except StoppedError:  # Each of the many trials would run to the limit.
+            raise
+        except ValueError:
+            return ""
 
 
 def _conversation(role: str, content: object, question: Message) -> list[Message]:

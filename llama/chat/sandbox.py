@@ -2,149 +2,151 @@
 
 import functools
 import json
-import re
-import time
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from operator import length_hint
-from types import BuiltinMethodType
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
+from jinja2.compiler import CodeGenerator
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
+from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from llama.chat import costs
+from llama.chat.meter import ITEM_SIZE, Paced, StoppedError, allow, current_meter, metering, stop
 from llama.errors import ModelFormatError
 
 MAX_SOURCE = 1 << 20  # Characters in a template.
-MAX_SIZE = 1 << 26  # Characters or items in any value that it makes, and in all that it writes.
-MAX_BITS = 1 << 14  # In a product or a power.
-MAX_SECONDS = 5.0  # Of the thread's processor time, for one rendering.
+MAX_TOKENS = 1 << 15  # Its names, literals and signs. Compiling takes time and memory for each.
+MAX_LAYOUT = 1 << 8  # Characters in JSON's indent and separators.
 
-_BUILDERS = (nodes.Concat, nodes.List, nodes.Dict, nodes.Tuple)
-_PADDERS = {"batch", "center", "expandtabs", "ljust", "rjust", "round", "slice", "to_bytes", "zfill"}
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _COMMON_ATTRIBUTES = {(dict, "get"), (dict, "items"), *((LoopContext, name) for name in ("first", "last", "index0"))}
-_FIELD = re.compile(r"%[-+ #]*[\d.*]+|\{[^{}:]*:[^{}]*[{}]")  # The part of a format that can state a width.
-
-
-class _Meter:
-    def __init__(self) -> None:
-        self.deadline = time.thread_time() + MAX_SECONDS
-        self.soonest_end = time.monotonic() + MAX_SECONDS
-        self.written = 0
-
-    def check_time(self) -> None:
-        """The thread's clock costs a system call, and cannot run ahead of the wall's, which does not."""
-        if (now := time.monotonic()) > self.soonest_end:
-            if (left := self.deadline - time.thread_time()) < 0:
-                raise SecurityError(f"it runs for more than {MAX_SECONDS:g} seconds")
-            self.soonest_end = now + left
-
-
-_meter: ContextVar[_Meter] = ContextVar("meter")
-
-
-def _allow(size: float) -> None:
-    if size > MAX_SIZE:
-        raise SecurityError(f"it makes more than {MAX_SIZE} characters or items")
-    _meter.get().check_time()
-
-
-def _measured(value: Any) -> Any:
-    _allow(len(value) if isinstance(value, (str, bytes, list, tuple, dict)) else 0)
-    return value
-
-
-def _full_size(value: object) -> int:
-    """The size with all that is nested inside, where a list that holds one value twice has it twice."""
-    size, pending = 0, [value]
-    while pending:
-        item = pending.pop()
-        size += len(item) if isinstance(item, (str, bytes, list, tuple, dict)) else 0
-        if isinstance(item, (list, tuple, dict)):
-            _allow(size)
-            pending += item.values() if isinstance(item, dict) else item
-    return size
-
-
-def _allow_format(pattern: str, arguments: list[Any]) -> None:
-    for field in _FIELD.findall(pattern):
-        _allow(max(map(float, re.findall(r"\d+", field)), default=0))
-        if field.endswith(("*", "{")):  # An argument gives the width.
-            _allow(max((abs(number) for number in arguments if isinstance(number, int)), default=0))
-
-
-def _allow_call(name: str, subject: Any, arguments: list[Any]) -> None:
-    """Refuse a filter or a method whose result would be too large, before it takes the memory."""
-    widest = max((abs(number) for number in arguments if isinstance(number, int)), default=0)
-    longest = max((len(text) for text in arguments if isinstance(text, str)), default=0)
-    if name in _PADDERS:
-        _allow(widest)
-    elif name == "join" and arguments:  # The filter and the method take the items and the separator in either order.
-        _allow(length_hint(subject) * length_hint(arguments[0]))
-    elif name == "indent":
-        _allow((str(subject).count("\n") + 1) * max(widest, longest))
-    elif name == "replace" and len(arguments) >= 2:
-        _allow(str(subject).count(str(arguments[0])) * len(str(arguments[1])))
-    elif name in {"format", "format_map"}:
-        _allow_format(str(subject), arguments)
+_JINJAS_KEYWORDS = {"_block_vars", "_loop_vars"}
+_INSTANT_TESTS = {"defined", "false", "iterable", "mapping", "none", "sequence", "string", "true", "undefined"}
+_REMAINDER_TESTS = {"divisibleby", "even", "odd"}  # They apply % to whatever they are given.
 
 
 def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    subject = 1 if hasattr(function, "jinja_pass_arg") else 0  # Jinja passes some filters its own state first.
+    at = 1 if hasattr(function, "jinja_pass_arg") else 0  # Jinja passes some filters its own state first.
 
     @functools.wraps(function)
     def metered(*args: Any, **kwargs: Any) -> Any:
-        _allow_call(name, args[subject], [*args[subject + 1 :], *kwargs.values()])
-        return _measured(function(*args, **kwargs))
+        rest = args[at + 1 :]
+        subject = costs.filter_subject(name, args[at], rest, kwargs)
+        return current_meter().made(function(*args[:at], subject, *rest, **kwargs))
 
     return metered
 
 
-# These three take the context only so that Jinja does not try them while it compiles.
-@jinja2.pass_context
-def _turned(_: Context, __: None) -> None:
-    _meter.get().check_time()
+def _metered_test(name: str, function: Any) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def metered(*args: Any, **kwargs: Any) -> Any:
+        if name in _REMAINDER_TESTS:
+            costs.allow_percent(args[0], next(iter([*args[1:], *kwargs.values()]), 2))
+        current_meter().check_time()
+        return function(*args, **kwargs)
+
+    return metered
 
 
+# These take the context only so that Jinja does not try them while it compiles.
 @jinja2.pass_context
-def _made(_: Context, value: object) -> object:
-    _allow(_full_size(value))
+def _timed(_: Context, value: object) -> object:
+    current_meter().check_time()
     return value
 
 
 @jinja2.pass_context
-def _written(_: Context, value: object) -> object:
+def _made(_: Context, value: object) -> object:
+    return current_meter().made(value)
+
+
+@jinja2.pass_context
+def _paced(_: Context, items: Iterable[object]) -> Paced:
+    return Paced(items)
+
+
+@jinja2.pass_context
+def _joined(_: Context, parts: tuple[object, ...]) -> str:
+    meter = current_meter()
+    allow(sum(map(meter.size_of, parts)))
+    return meter.made("".join(map(str, parts)))
+
+
+@jinja2.pass_context
+def _written(_: Context, value: object) -> str:
     text = value if isinstance(value, str) else str(value)
-    meter = _meter.get()
-    meter.written += len(text)
-    _allow(meter.written)
+    current_meter().count_written(len(text) + ITEM_SIZE)
     return text
 
 
 class _Instrument(NodeTransformer):
-    """Puts the meter into each turn of a loop, each value that syntax alone can build, and each write."""
+    """Puts the meter into whatever syntax alone can do: loop, compare, build a value or write."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
-        node = super().generic_visit(node, *args, **kwargs)
-        if isinstance(node, nodes.For):
-            node.body.insert(0, nodes.ExprStmt(self._through("_turned", nodes.Const(None))).set_lineno(node.lineno))
-        elif isinstance(node, nodes.Output):
-            node.nodes = [self._through("_written", child) for child in node.nodes]
-        elif isinstance(node, _BUILDERS) and getattr(node, "ctx", "load") == "load":
-            return self._through("_made", node)
+        match node := super().generic_visit(node, *args, **kwargs):
+            case nodes.For():
+                node.body.insert(0, nodes.ExprStmt(_through("_timed", nodes.Const(None))).set_lineno(node.lineno))
+                node.iter = node.iter if node.test is None else _through("_paced", node.iter)
+            case nodes.Operand() if not isinstance(node.expr, nodes.Const):
+                node.expr = _through("_timed", node.expr)
+            case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args:
+                node.dyn_args = _through("_paced", node.dyn_args)
+            case nodes.Output():
+                node.nodes = [_through("_written", child) for child in node.nodes]
+            case nodes.FilterBlock():
+                node.filter = _through("_written", node.filter)
+            case nodes.Concat():
+                return _through("_joined", nodes.Tuple(node.nodes, "load", lineno=node.lineno))
+            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Getitem(arg=nodes.Slice()):
+                return _through("_made", node)
+            case nodes.ScopedEvalContextModifier() if node.options != [nodes.Keyword("autoescape", nodes.Const(False))]:
+                raise jinja2.TemplateSyntaxError("a prompt is not escaped for HTML", node.lineno)
         return node
 
-    @staticmethod
-    def _through(name: str, node: nodes.Expr) -> nodes.Expr:
-        return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno or 1)
+
+def _through(name: str, node: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno or 1)
+
+
+class _MeteredLexer(Extension):
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for n_before, token in enumerate(stream):
+            if n_before == MAX_TOKENS:
+                raise ValueError(f"it has more than the limit of {MAX_TOKENS} names, literals and signs")
+            current_meter().check_time()
+            yield token
+
+
+class _MeteredCompiler(CodeGenerator):
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
+        current_meter().check_time()
+        return super().visit(node, *args, **kwargs)
+
+    def write(self, x: str) -> None:
+        current_meter().count_written(ITEM_SIZE * len(x))  # Python's compiler takes far more for a character.
+        super().write(x)
+
+
+class _MeteredFormatter(SandboxedFormatter):
+    """For a trial run of `str.format`, whose fields can reach anything and give each other their widths."""
+
+    size = 0
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        costs.allow_widths(format_spec)
+        text = current_meter().made(format(value, format_spec))
+        self.size += ITEM_SIZE + len(text)
+        allow(self.size)
+        return text
 
 
 class _GenerationTag(Extension):
@@ -163,7 +165,7 @@ class _Namespace(Namespace):
     __getattribute__ = object.__getattribute__  # Jinja's own is written in Python, and loops lean on it.
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        for name, value in dict(*args, **kwargs).items():
+        for name, value in _make_dict(*args, **kwargs).items():
             self[name] = value
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -172,7 +174,10 @@ class _Namespace(Namespace):
         vars(self)[name] = value
 
     def __repr__(self) -> str:
-        return f"<Namespace {vars(self)!r}>"
+        return "<Namespace>"  # It changes, so its contents cannot be measured once and for all.
+
+    def __sizeof__(self) -> int:
+        return sys.getsizeof(vars(self))
 
 
 def _tojson(
@@ -183,14 +188,29 @@ def _tojson(
     sort_keys: bool = False,
 ) -> str:
     """Unlike Jinja's own filter, this keeps the order of keys and does not escape for HTML."""
-    if indent:
-        _allow((indent if isinstance(indent, int) else len(indent)) * (str(value).count(",") + 1))
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    width = indent if isinstance(indent, int) else len(indent or "")
+    if max(width, len(encoder.item_separator), len(encoder.key_separator)) > MAX_LAYOUT:
+        stop(f"it gives JSON an indent or a separator of more than {MAX_LAYOUT} characters")
+    return "".join(Paced(encoder.iterencode(value))) if indent or separators else encoder.encode(value)
 
 
-def _make_dict(*args: Any, **kwargs: Any) -> dict[Any, Any]:
+def _make_dict(pairs: Any = (), /, **kwargs: Any) -> dict[Any, Any]:
     """In place of the class itself, whose unbound methods would change any dictionary."""
-    return dict(*args, **kwargs)
+    return dict(pairs if isinstance(pairs, Mapping) else Paced(map(_pair, pairs)), **kwargs)
+
+
+def _pair(items: Any) -> tuple[Any, Any]:
+    key, value = items
+    return key, value
+
+
+def _method_of_data(function: object) -> BuiltinMethodType | MethodType | None:
+    """Jinja wraps `str.format`, and a string that is marked as safe has methods written in Python."""
+    method = getattr(function, "__wrapped__", None) if isinstance(function, FunctionType) else function
+    if isinstance(method, BuiltinMethodType) or (isinstance(method, MethodType) and isinstance(method.__self__, str)):
+        return method
+    return None
 
 
 class _RefusalError(Exception):
@@ -202,15 +222,16 @@ def _raise_exception(message: object) -> NoReturn:
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"+", "*", "**", "%"})
+    intercepted_binops = frozenset({"+", "-", "*", "**", "%"})
+    code_generator_class = _MeteredCompiler
 
     def __init__(self) -> None:
-        super().__init__(
-            trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_GenerationTag, loopcontrols]
-        )
+        extensions = [_GenerationTag, _MeteredLexer, loopcontrols]
+        super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=extensions)
         filters = self.filters | {"tojson": _tojson}
         self.filters = {name: _metered_filter(name, function) for name, function in filters.items()}
-        self.filters |= {"_turned": _turned, "_made": _made, "_written": _written}
+        self.filters |= {"_timed": _timed, "_made": _made, "_paced": _paced, "_joined": _joined, "_written": _written}
+        self.tests |= {name: _metered_test(name, self.tests[name]) for name in self.tests.keys() - _INSTANT_TESTS}
         self.globals |= {"raise_exception": _raise_exception, "dict": _make_dict, "namespace": _Namespace}
         del self.globals["lipsum"]
 
@@ -222,26 +243,49 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        value, meter = super().getitem(obj, argument), current_meter()
+        if isinstance(obj, (dict, list, tuple, str)):
+            meter.check_time()
+        else:  # Its own size does not include this, and a filter may gather it from each of many items.
+            meter.count_written(meter.size_of(value))
+        return value
+
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         return (type(obj), attr) in _COMMON_ATTRIBUTES or super().is_safe_attribute(obj, attr, value)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        method = getattr(function, "__wrapped__", function) if callable(function) else None
-        if isinstance(method, BuiltinMethodType):
-            _allow_call(method.__name__, method.__self__, [*args, *kwargs.values()])
-        return _measured(super().call(context, function, *args, **kwargs))
+        meter = current_meter()
+        own = {name: value for name, value in kwargs.items() if name not in _JINJAS_KEYWORDS}
+        if method := _method_of_data(function):
+            args = self._method_arguments(method.__name__, method.__self__, args, own)
+        elif isinstance(function, LoopContext):
+            args = tuple(list(Paced(items)) for items in args)
+        else:  # A macro or a cycler gets them as one more value.
+            meter.made((*args, *own.values()))
+        result = meter.made(super().call(context, function, *args, **kwargs))
+        if "caller" in own:  # A call block writes it.
+            meter.count_written(meter.size_of(result))
+        return result
+
+    def _method_arguments(
+        self, name: str, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        """Allows a method's call, and returns the arguments to give it."""
+        if isinstance(owner, str) and name == "join":
+            return tuple(costs.joinable(items, owner) for items in args)
+        if isinstance(owner, str) and name in {"format", "format_map"}:
+            _MeteredFormatter(self).vformat(owner, args, args[0] if name == "format_map" else kwargs)
+        else:
+            costs.allow_method(name, owner, args, kwargs)
+        return args
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int):
-            bits = {"*": left.bit_length() + right.bit_length(), "**": (abs(left) - 1).bit_length() * right}
-            if bits.get(operator, 0) > MAX_BITS:
-                raise SecurityError(f"it makes a number of more than {MAX_BITS} bits")
-        elif operator == "*" and (isinstance(left, int) or isinstance(right, int)):
-            count, repeated = (left, right) if isinstance(left, int) else (right, left)
-            _allow(count * _full_size(repeated))
-        elif operator == "%" and isinstance(left, str):
-            _allow_format(left, list(right) if isinstance(right, tuple) else [right])
-        return _measured(super().call_binop(context, operator, left, right))
+        if operator != "+":
+            costs.allow_operator(operator, left, right)
+        result, meter = self.binop_table[operator](left, right), current_meter()
+        is_joined = operator == "+" and isinstance(result, (list, tuple))
+        return meter.made_of(result, left, right) if is_joined else meter.made(result)
 
 
 @functools.lru_cache(maxsize=32)  # It takes up to a fifth of a second, and each context would do it again.
@@ -251,25 +295,26 @@ def compile_template(source: str) -> tuple[jinja2.Template, frozenset[str]]:
         raise ModelFormatError(f"the chat template has {len(source)} characters, and the limit is {MAX_SOURCE}")
     sandbox = _Sandbox()
     try:
-        tree = sandbox.parse(source)
-        literals = frozenset(node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str))
-        return sandbox.from_string(_Instrument().visit(tree).set_environment(sandbox)), literals
+        with metering():
+            tree = sandbox.parse(source)
+            literals = frozenset(node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str))
+            return sandbox.from_string(_Instrument().visit(tree).set_environment(sandbox)), literals
     except jinja2.TemplateSyntaxError as error:
         raise ModelFormatError(f"the chat template is invalid at line {error.lineno}: {error.message}") from None
-    except (RecursionError, SyntaxError, ValueError) as error:  # Python's own limits on the code made from it.
+    except (MemoryError, RecursionError, SyntaxError, ValueError) as error:  # Our limits, and those of Python's parser.
         raise ModelFormatError(f"the chat template cannot be compiled: {error}") from None
 
 
 def render_template(template: jinja2.Template, variables: Mapping[str, object]) -> str:
     """Render, with any failure as a ValueError: it is the template's answer to these messages."""
-    reset = _meter.set(_Meter())
     try:
-        return template.render(variables)
+        with metering():
+            return template.render(variables)
+    except StoppedError:
+        raise
     except _RefusalError as refusal:
         raise ValueError(str(refusal)) from None
     except SecurityError as error:
-        raise ValueError(f"the chat template was stopped: {error}") from None
+        stop(str(error))
     except Exception as error:
         raise ValueError(f"the chat template cannot render these messages: {error!r}") from error
-    finally:
-        _meter.reset(reset)

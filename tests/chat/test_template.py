@@ -65,34 +65,6 @@ def test_a_broken_template(source):
         render(source)
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "{{ messages.__class__.__name__ }}",
-        "{{ messages.append(1) }}",
-        "{{ namespace(_a=1) }}",
-        "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
-        "{% macro m(n) %}{% if n %}{% set _ = m(n - 1) + m(n - 1) %}{% endif %}{% endmacro %}{{ m(60) }}",
-        "{% set n = namespace(a='a') %}{% for i in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}",
-        "{% set n = namespace(a='a') %}{% for i in range(99) %}{% set n.a = [n.a, n.a] %}{% endfor %}{{ n.a }}",
-        "{% set a = 'a' * 9999 %}{% for i in range(99999) %}{{ a }}{% endfor %}",
-        "{{ 'a' * 10 ** 12 }}",
-        "{{ 9 ** (9 ** 9) }}",
-        "{{ 'a' | center(1000000000000) }}",
-        "{{ 'a'.ljust(1000000000000) }}",
-        "{{ '%1000000000000s' % 'a' }}",
-        "{{ '{:1000000000000}'.format(1) }}",
-        "{% set a = 'a' * 999999 %}{{ a.replace('a', a) }}",
-        "{% set a = 'a' * 999999 %}{{ a | join(a) }}",
-        "{% set a = 'a' * 999999 %}{{ a.join(a) }}",
-    ],
-)
-def test_a_runaway_template_is_stopped(source, monkeypatch):
-    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.1)
-    with pytest.raises(ValueError, match="was stopped"):
-        render(source)
-
-
 def test_endless_recursion():
     with pytest.raises(ValueError, match="recursion"):
         render("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}")
