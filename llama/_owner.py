@@ -14,11 +14,12 @@ class Owner(Generic[Handle]):
     """
 
     _reference: Handle | None = None
+    _why_closed = "is closed"
 
     @property
     def _handle(self) -> Handle:
         if (handle := self._reference) is None:
-            raise ClosedError(f"the {type(self).__name__.lower()} is closed")
+            raise ClosedError(f"the {type(self).__name__.lower()} {self._why_closed}")
         return handle
 
     @property

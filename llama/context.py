@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, SupportsIndex, Unpack
 
 from llama._arguments import flag, integer, token_ids
+from llama._forks import watch_forks
 from llama._native.context import ContextHandle
 from llama._native.library import max_sequences
 from llama._owner import Owner
@@ -97,6 +98,7 @@ class Context(Owner[ContextHandle]):
         intake = Intake(handle, Sampler(model), media_of(model))
         self._parts = intake, Stepper(handle, make_speculator(speculation, handle))
         self._reference = handle
+        watch_forks(self)
 
     def close(self) -> None:
         """Give the memory back, as soon as nothing else is using it. Closing twice is harmless."""
@@ -264,6 +266,16 @@ class Context(Owner[ContextHandle]):
     ) -> Iterator[Chunk]:
         """Like chat(), a token at a time. To cancel, stop iterating."""
         return self._run(parts_of(self)[0].for_chat(messages, sampler, options))
+
+    def _after_fork(self) -> None:
+        """A call on another thread will never end in the child, and may have left the memory half written."""
+        if self.closed:
+            return
+        if self._handle.lock.acquire(blocking=False):
+            self._handle.lock.release()
+        else:
+            self._why_closed = "was in use on another thread when this process was forked: make another"
+            self.close()
 
     def _sequence(self, seq: int) -> int:
         n_seq_max = self._handle.n_seq_max

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from llama._forks import Lock
 from llama._native.constraints import grammar_stage, mask_stage
 from llama._native.model import ModelHandle
 from llama._native.sampler import SamplerHandle
@@ -18,7 +18,7 @@ from llama.errors import GrammarError
 _N_KEPT = 8  # Agents send the same few grammars again and again.
 
 _recent: WeakKeyDictionary[ModelHandle, dict[tuple[str, str], SamplerHandle]] = WeakKeyDictionary()
-_recent_lock = threading.Lock()
+_recent_lock = Lock()
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import ClassVar
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
+from llama._forks import Lock
 from llama._native.constraints import control_tokens, token_pieces
 from llama._native.model import ModelHandle
 from llama._native.sampler import ending_tokens
@@ -18,7 +18,7 @@ class Vocabulary:
     """Made once for each model, which it does not keep alive."""
 
     _made: ClassVar[weakref.WeakKeyDictionary[ModelHandle, Vocabulary]] = weakref.WeakKeyDictionary()
-    _lock = threading.Lock()
+    _lock = Lock()
 
     def __init__(self, model: ModelHandle) -> None:
         encoder = _Encoder(model)

@@ -1,14 +1,13 @@
 """The thread that runs an engine's batches. It exists only while there are requests."""
 
 import atexit
-import os
-import sys
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from llama._forks import watch_forks
 from llama.engine.scheduler import Scheduler
 from llama.errors import ClosedError, QueueFullError
 from llama.generation.request import Request
@@ -71,6 +70,7 @@ class Worker:
         self._thread: threading.Thread | None = None
         self._latest_thread: threading.Thread | None = None  # It holds the model for a moment after it is let go.
         _workers.add(self)
+        watch_forks(self)
 
     def submit(self, job: Job, *, may_refuse: bool = True) -> None:
         if threading.current_thread() is self._thread:
@@ -117,7 +117,7 @@ class Worker:
         self.close()
         self.join()
 
-    def after_fork(self) -> None:
+    def _after_fork(self) -> None:
         """The child lacks the thread, which may have been in the middle of a batch if there were requests."""
         self._lock, self._thread, self._latest_thread = threading.Lock(), None, None
         if self._jobs:
@@ -135,7 +135,8 @@ class Worker:
                 outcomes = self._step(requests)
             except BaseException as error:  # noqa: BLE001  Nobody may be left waiting.
                 outcomes = {request: [error] for request in requests}
-            self._report(outcomes)
+            if not self._is_abandoned:
+                self._report(outcomes)
 
     def _refresh(self) -> list[Request]:
         """Takes in arrivals and cancellations, and returns the requests. If there are none, the thread is let go."""
@@ -196,12 +197,3 @@ def _stop_workers() -> None:
     """Python would end a thread in the middle of a user's sampler stage, and inside the library that aborts."""
     for worker in list(_workers):
         worker.abandon()
-
-
-def _tell_workers_of_fork() -> None:
-    for worker in list(_workers):
-        worker.after_fork()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_tell_workers_of_fork)

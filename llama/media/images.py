@@ -1,7 +1,6 @@
 """An image as a person would see it: upright, over white, in eight bits of sRGB."""
 
 import io
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
+from llama._forks import Lock
 from llama.media.formats import format_of
 from llama.media.sources import file_bytes
 
@@ -45,7 +45,7 @@ _MAX_CHANNELS = 4
 _NEARLY_WHITE = 224
 _OVERSHOOT = 0.25  # Of the range. Resizing and sharpening leave floats a little outside it.
 
-_loading = threading.Lock()  # Threads may share a caller's image that has yet to read its file.
+_loading = Lock()  # Threads may share a caller's image that has yet to read its file.
 
 
 def read_image(source: object) -> Pixels:
