@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from llama._arguments import flag, integer, token_ids
+from llama._forks import cached_property
 from llama._native.library import has_gpu
 from llama._native.media import MODALITIES, media_marker
 from llama._native.model import ModelHandle

@@ -6,10 +6,11 @@ import hashlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from llama._arguments import flag, integer
+from llama._forks import cached_property
 from llama._native.media import media_marker
 from llama.chat.calls import ToolChoice, ToolLike
 from llama.chat.dialect import SWITCHES, Dialect

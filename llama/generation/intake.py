@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from llama._arguments import integer, token_ids
+from llama._forks import cached_property
 from llama._native.context import ContextHandle
 from llama._sampler_options import meant_option
 from llama.chat.calls import ChatOptions

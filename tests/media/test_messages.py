@@ -126,7 +126,7 @@ def test_the_text_beside_a_marker_is_cut_as_in_the_whole_prompt(marker, tmp_path
     for module in "llama.chat.turn", "llama.generation.prompts":
         monkeypatch.setattr(f"{module}.media_marker", lambda _, kind: (marker, "") if kind == "image" else None)
     model = llama.Model(write_scripted_model(tmp_path / "m.gguf", metadata=SENTENCEPIECE))
-    monkeypatch.setattr(media_of(model), "handle", lambda _: SimpleNamespace(tokens=[-7]))
+    monkeypatch.setattr(media_of(model), "handle", lambda *_: SimpleNamespace(tokens=[-7]))
     template = "{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
     turn = Chat(handle_of(model)).turn(asking("a", image(CAT), f"a{marker}"), chat_template=template)
     assert prompts.tokenize_turn(media_of(model), turn).ids == [*model.tokenize("a"), -7, SPACE_A, *marker.encode()]
