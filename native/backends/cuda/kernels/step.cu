@@ -1,23 +1,12 @@
 // One token's attention over a short context, with its norms, RoPE and store. That is all latency, so it is spread
 // thin: a group for each query head, and a team of lanes for each slot, with eight dimensions a lane.
+#include "backends/cuda/kernels/eight.cuh"
 #include "backends/cuda/kernels/tensor_cores.cuh"
 
 namespace llama::gpu {
 namespace {
 
 constexpr uint slots_at_once = 4; // for a team
-
-struct Eight {
-    float values[8];
-
-    DEVICE float& operator[](uint i) { return values[i]; }
-    DEVICE float operator[](uint i) const { return values[i]; }
-};
-
-DEVICE Eight load_eight(const float* floats) {
-    const float4 low = reinterpret_cast<const float4*>(floats)[0], high = reinterpret_cast<const float4*>(floats)[1];
-    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
-}
 
 DEVICE uint4 to_halves(const Eight& x) {
     return {two_halves(x[0], x[1]), two_halves(x[2], x[3]), two_halves(x[4], x[5]), two_halves(x[6], x[7])};

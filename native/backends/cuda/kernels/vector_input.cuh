@@ -1,6 +1,7 @@
 // One token's input to a product, in shared memory.
 #pragma once
 
+#include "backends/cuda/kernels/eight.cuh"
 #include "backends/cuda/kernels/units.cuh"
 
 namespace llama::gpu {
@@ -20,17 +21,11 @@ struct FloatChunk {
 
 static_assert(sizeof(CodeChunk) == code_chunk_bytes && sizeof(FloatChunk) == float_chunk_bytes);
 
-// A lane's share of a chunk while the input is read.
-struct Eight {
-    float values[8];
-};
-
-DEVICE Eight load_eight(Address floats, uint chunk, uint columns) {
+// This lane's share of a chunk, or zeros beyond the row's end.
+DEVICE Eight load_share(Address floats, uint chunk, uint columns) {
     const uint first = chunk * chunk_columns + 8 * lane();
     if (first >= columns) return {};
-    const float4 low = reinterpret_cast<const float4*>(floats)[first / 4],
-                 high = reinterpret_cast<const float4*>(floats)[first / 4 + 1];
-    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+    return load_eight(reinterpret_cast<const float*>(floats), first / 4);
 }
 
 DEVICE void keep_as_floats(const Eight& eight, FloatChunk& chunk) {
@@ -70,8 +65,8 @@ DEVICE float keep_input(const ProductArguments& args, char* kept) {
         Eight eights[at_once], gains[at_once];
 #pragma unroll
         for (uint i = 0; i < at_once; ++i) {
-            eights[i] = load_eight(input, first + i * count_warps(), args.columns);
-            if (has_gain) gains[i] = load_eight(args.norm.gain, first + i * count_warps(), args.columns);
+            eights[i] = load_share(input, first + i * count_warps(), args.columns);
+            if (has_gain) gains[i] = load_share(args.norm.gain, first + i * count_warps(), args.columns);
         }
 #pragma unroll
         for (uint i = 0; i < at_once; ++i) {
