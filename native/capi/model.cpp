@@ -65,13 +65,6 @@ void require_model(const gguf::Metadata& metadata) {
     if (*type == "imatrix") fail(Status::bad_format, "it is an importance matrix, not a model: it guides quantizing");
 }
 
-int input_width_of(const gguf::File& file, int n_tokens) {
-    const ArchitectureKeys keys = supported_keys(file.metadata);
-    const Hyperparameters sizes(keys, n_tokens);
-    FileWeights weights(file);
-    return build_graph(keys, sizes, weights, {0, sizes.n_layer}).input_width;
-}
-
 void step_with_projector(llama_model& model, const llama_model_params& params, auto step) try {
     step();
 } catch (const Error& error) {
@@ -105,23 +98,22 @@ llama_model::llama_model(gguf::File file, const llama_model_params& params) : gg
             fail(error.status(), "cannot load '", gguf.file.parts().front().path, "': ", error.what());
         }
     };
-    const bool has_projector = params.mmproj && !params.vocab_only;
-    int input_width = 0;
     step_with_model([&] {
         require_model(gguf.file.metadata);
         // An unknown architecture is the better thing to report, and usually comes with an unknown tokenizer.
         if (!params.vocab_only) supported_keys(gguf.file.metadata);
         vocab.emplace(gguf.file.metadata);
-        if (has_projector) input_width = input_width_of(gguf.file, vocab->vocab.size());
+        if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size());
     });
     // The projector comes before the weights, so that a GPU keeps room only for one that can be used.
     step_with_projector(*this, params, [&] {
-        if (!has_projector) return;
-        projector.emplace(gguf::File::read(params.mmproj), params.check_tensors).require_fit(vocab->vocab, input_width);
+        if (!params.mmproj || !loaded) return;
+        projector.emplace(gguf::File::read(params.mmproj), params.check_tensors);
+        projector->require_fit(vocab->vocab, loaded->whole().input_width);
         request.projector_bytes = projector->bytes_on_gpu();
     });
     step_with_model([&] {
-        if (!params.vocab_only) loaded.emplace(gguf.file, vocab->vocab.size(), request, options, params.check_tensors);
+        if (loaded) loaded->load(request, options, params.check_tensors);
     });
     step_with_projector(*this, params, [&] {
         if (projector) projector->attach(loaded->placement().projector_backend(), options);

@@ -60,7 +60,7 @@ size_t Projector::bytes_on_gpu() const {
 
 void Projector::require_fit(const Vocab& vocab, int input_width) const {
     const auto is_marker = [&](Token token) {
-        return vocab.stored_text(token).find_first_of(">]", 2) != std::string::npos;
+        return vocab.traits(token).is_marker() && vocab.traits(token).kind != TokenKind::unknown;
     };
     for (const Side& side : sides_) {
         const Encoder* const encoder = side.encoder.get();

@@ -6,8 +6,7 @@
 
 namespace llama {
 
-Model::Model(const gguf::File& file, int n_tokens, placement::Request request, const LoadOptions& options,
-             bool check_values)
+Model::Model(const gguf::File& file, int n_tokens)
     : keys_(supported_keys(file.metadata)), sizes_(keys_, n_tokens), weights_(file) {
     if (file.tensors().empty())
         fail(Status::bad_format, "there are no weights in it; only its vocabulary can be loaded");
@@ -15,6 +14,9 @@ Model::Model(const gguf::File& file, int n_tokens, placement::Request request, c
     whole_ = graph(sizes_, {0, sizes_.n_layer});
     weights_.require_all_used();
     find_draft_head();
+}
+
+void Model::load(placement::Request request, const LoadOptions& options, bool check_values) {
     if (check_values) weights_.require_finite();
 
     int& n_ctx = request.wishes.context.n_ctx;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "backends/placement/placement.h"
+#include "base/object_mutex.h"
 #include "gguf/file.h"
 #include "model/decoder.h"
 
@@ -14,9 +15,15 @@ namespace llama {
 // A file's weights, checked against their architecture and loaded on devices. Threads may share it.
 class Model {
 public:
-    // The file must outlive the model.
+    // The file must outlive the model, which has no placement and no residence until it is loaded.
+    Model(const gguf::File& file, int n_tokens);
+    void load(placement::Request request, const LoadOptions& options, bool check_values);
+    // Both at once.
     Model(const gguf::File& file, int n_tokens, placement::Request request, const LoadOptions& options,
-          bool check_values);
+          bool check_values)
+        : Model(file, n_tokens) {
+        load(std::move(request), options, check_values);
+    }
 
     const std::string& architecture() const { return keys_.architecture(); }
     const Hyperparameters& sizes() const { return sizes_; }
@@ -44,7 +51,7 @@ private:
     std::set<const MappedFile*> needed_sources_;
     std::optional<Graph> draft_head_;
     std::string why_no_draft_head_;
-    mutable std::mutex draft_mutex_;
+    mutable ObjectMutex draft_mutex_;
     mutable std::unique_ptr<Residence> draft_residence_;
 };
 
