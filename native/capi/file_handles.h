@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/object_mutex.h"
 #include "capi/boundary.h"
 #include "gguf/file.h"
 #include "text/vocab.h"
@@ -25,6 +26,6 @@ struct llama_vocab : llama::capi::Handle<llama_vocab> {
     explicit llama_vocab(const llama::gguf::Metadata& metadata) : vocab(metadata) {}
 
     const llama::Vocab vocab;
-    mutable std::mutex trie_mutex;
+    mutable llama::ObjectMutex trie_mutex;
     mutable std::shared_ptr<const llama::grammar::TokenTrie> trie; // built for the first grammar
 };

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/object_mutex.h"
 #include "capi/file_handles.h"
 #include "media/media.h"
 #include "model/adapter.h"
@@ -29,7 +30,7 @@ struct llama_model : llama::capi::Handle<llama_model> {
     std::optional<llama::Model> loaded; // empty with vocab_only
     std::optional<llama::media::Projector> projector;
     int64_t load_us = 0;
-    std::mutex adapters_mutex;
+    llama::ObjectMutex adapters_mutex;
     std::vector<std::unique_ptr<llama_adapter_lora>> adapters;
 
     // The caller's share, which llama_model_free gives up. Each context holds another.

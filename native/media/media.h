@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/object_mutex.h"
 #include "media/projector.h"
 #include "text/vocab.h"
 
@@ -43,7 +44,7 @@ private:
     void take(Outline outline, int width, const Vocab& vocab, const Digest& content);
 
     std::vector<Token> tokens_;
-    mutable std::mutex mutex_;
+    mutable ObjectMutex mutex_;
     mutable std::vector<Stretch> stretches_; // Encoding lets go of a part's function.
     mutable std::vector<Rows> vectors_;
     mutable std::atomic<int> n_encoded_ = 0;

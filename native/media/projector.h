@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/digest.h"
+#include "base/object_mutex.h"
 #include "media/encoder.h"
 #include "text/vocab.h"
 
@@ -45,7 +46,7 @@ private:
     Digest identity_;
     const Backend* backend_ = nullptr;
     LoadOptions options_;
-    mutable std::mutex mutex_;
+    mutable ObjectMutex mutex_;
     mutable std::unique_ptr<Residence> residence_;
 };
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/object_mutex.h"
 #include "sampling/grammar/automaton.h"
 
 namespace llama::grammar {
@@ -11,7 +12,7 @@ namespace llama::grammar {
 struct Matcher::Shared {
     const Program program;
     const std::shared_ptr<const TokenTrie> trie;
-    std::mutex mutex = {};
+    ObjectMutex mutex = {};
     std::shared_ptr<Automaton> automaton = {};
 };
 
