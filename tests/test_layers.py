@@ -5,7 +5,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "llama"
 PYTHON_LAYERS = [
-    *("errors", "_forks", "_arguments", "_sizes", "_text", "_json_schema", "_owner", "_local_ray", "_native"),
+    *("errors", "_exit", "_forks", "_arguments", "_sizes", "_text", "_json_schema", "_owner", "_local_ray", "_native"),
     *("_settings", "_placement", "_sampler_options", "traffic", "hardware"),
     *("convert", "gguf", "media", "constraints", "chat", "embedding_inputs", "embedding"),
     *("model", "adapter", "sampler", "speculation", "generation", "context", "engine", "tools", "__init__"),

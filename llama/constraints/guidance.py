@@ -7,6 +7,7 @@ import re
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
 
+from llama._exit import delays_exit
 from llama._native.model import ModelHandle
 from llama.constraints.limits import regex_fault
 from llama.constraints.vocabulary import Vocabulary
@@ -36,6 +37,7 @@ class Matcher:
         self._current = current
 
     @classmethod
+    @delays_exit
     def of(cls, model: ModelHandle, lark: str) -> Matcher:
         vocabulary = Vocabulary.of(model)
         if _may_force_long_text(lark):  # llguidance would work all of it out before the first mask.
@@ -45,11 +47,13 @@ class Matcher:
         _check(start)
         return cls(vocabulary, start)
 
+    @delays_exit
     def fill(self, address: int, n_bytes: int) -> None:
         matcher = self._own()
         matcher.unsafe_compute_mask_ptr(address, n_bytes)
         _check(matcher)
 
+    @delays_exit
     def accept(self, token: int) -> None:
         matcher = self._own()
         if token in self._vocabulary.endings and matcher.is_accepting():
@@ -63,6 +67,7 @@ class Matcher:
     def reset(self) -> None:
         self._current = None
 
+    @delays_exit
     def clone(self) -> Matcher:
         return Matcher(self._vocabulary, self._start, self._current and self._current.deep_copy())
 
@@ -72,6 +77,7 @@ class Matcher:
         return self._current
 
 
+@delays_exit
 def lark_regex(pattern: str) -> str:
     """The body of a Lark rule. The classes of digits, spaces and word characters are ASCII's."""
     body = f"/{regex_to_lark(pattern, 'dws')}/"
@@ -80,12 +86,14 @@ def lark_regex(pattern: str) -> str:
     return body
 
 
+@delays_exit
 def fault_of(body: str) -> str | None:
     """Why the body of a Lark rule does not compile."""
     has_failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: {body}", limits=_LIMITS)
     return _reason(messages[0]) if has_failed else None
 
 
+@delays_exit
 def matches(lark: str, text: str) -> bool:
     """For a grammar that names no tokens."""
     matcher = LLMatcher(LLTokenizer("byte", slices=[]), LLMatcher.grammar_from_lark(lark), log_level=0, limits=_LIMITS)

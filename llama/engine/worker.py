@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import llama._exit  # noqa: F401  Its handler is to run after ours, and after any of the user's.
 from llama._forks import watch_forks
 from llama.engine.scheduler import Scheduler
 from llama.errors import ClosedError, QueueFullError
@@ -194,6 +195,6 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 @atexit.register
 def _stop_workers() -> None:
-    """Python would end a thread in the middle of a user's sampler stage, and inside the library that aborts."""
+    """Python would end a thread in the middle of a user's sampler stage, which may not survive that."""
     for worker in list(_workers):
         worker.abandon()

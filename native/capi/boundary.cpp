@@ -1,6 +1,7 @@
 #include "capi/boundary.h"
 
 #include <cstdio>
+#include <exception>
 #include <new>
 #include <set>
 
@@ -18,6 +19,9 @@ llama_status record(Status status, const char* message) noexcept {
     std::snprintf(last_message, sizeof last_message, "%s", message);
     return last_status = static_cast<llama_status>(status);
 }
+
+// In a catch block. What unwinds a thread for pthread_exit is no C++ exception, and to stop it aborts the process.
+bool is_thread_ending() { return !std::current_exception(); }
 
 struct Registry {
     std::set<std::pair<const void*, const void*>> handles; // address and kind
@@ -37,7 +41,8 @@ Registry& registry() {
 static_assert(static_cast<int>(Status::internal) == LLAMA_STATUS_INTERNAL);
 static_assert(static_cast<int>(Status::grammar) == LLAMA_STATUS_GRAMMAR);
 
-llama_status record_exception() noexcept {
+llama_status record_exception() {
+    if (is_thread_ending()) throw;
     try {
         throw;
     } catch (const Error& error) {
@@ -69,11 +74,11 @@ void retire(void* storage) noexcept {
     ::operator delete(std::exchange(all.retired[all.n_retired++ % std::size(all.retired)], storage));
 }
 
-void warn_of_last_error() noexcept {
+void warn_of_last_error() {
     try {
         log(LogLevel::warning, last_message);
     } catch (...) {
-        // The error is still on record.
+        if (is_thread_ending()) throw; // Otherwise the error is still on record.
     }
 }
 

@@ -11,11 +11,12 @@
 namespace llama::capi {
 
 // Call in a catch block. Records the exception in flight as the thread's last error.
-llama_status record_exception() noexcept;
+// Only the end of the thread itself passes: Python ends one that calls back during its exit, by unwinding it.
+llama_status record_exception();
 
 // Returns what `body` returns, or `on_failure` if it throws.
 template <class Result, class Body>
-Result guard(Result on_failure, Body&& body) noexcept {
+Result guard(Result on_failure, Body&& body) {
     try {
         return body();
     } catch (...) {
@@ -26,13 +27,13 @@ Result guard(Result on_failure, Body&& body) noexcept {
 
 // For a body that returns a pointer, which is null on failure.
 template <class Body>
-auto guard_pointer(Body&& body) noexcept {
+auto guard_pointer(Body&& body) {
     return guard<decltype(body())>(nullptr, body);
 }
 
 // For a body that returns nothing.
 template <class Body>
-llama_status guard_status(Body&& body) noexcept {
+llama_status guard_status(Body&& body) {
     try {
         body();
         return LLAMA_STATUS_OK;
@@ -41,11 +42,11 @@ llama_status guard_status(Body&& body) noexcept {
     }
 }
 
-void warn_of_last_error() noexcept;
+void warn_of_last_error();
 
 // For a call that returns nothing, whose caller is unlikely to ask whether it failed.
 template <class Body>
-void guard_void(Body&& body) noexcept {
+void guard_void(Body&& body) {
     if (guard_status(body) != LLAMA_STATUS_OK) warn_of_last_error();
 }
 
@@ -103,7 +104,7 @@ T& live(T* handle) {
 
 // The body of a `*_free` call.
 template <class T>
-void destroy(T* handle) noexcept {
+void destroy(T* handle) {
     if (handle) guard_void([&] { delete &live(handle); });
 }
 

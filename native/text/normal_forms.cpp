@@ -48,14 +48,14 @@ char32_t composite(char32_t first, char32_t second) {
     }
 
     constexpr auto parts = [](const Mapping& mapping) { return std::pair(mapping.first, mapping.second); };
-    static const std::vector<Mapping> compositions = [parts] {
+    static const auto& compositions = *new std::vector([parts] {
         std::vector<Mapping> kept;
         for (const Mapping& mapping : decompositions) {
             if (!traits_of(mapping.code).has(replaced_in_nfc)) kept.push_back(mapping);
         }
         std::ranges::sort(kept, {}, parts);
         return kept;
-    }();
+    }());
     const auto found = std::ranges::lower_bound(compositions, std::pair(first, second), {}, parts);
     return found != compositions.end() && parts(*found) == std::pair(first, second) ? found->code : 0;
 }
@@ -65,7 +65,8 @@ uint8_t combining_class(char32_t code) { return traits_of(code).combining_class;
 } // namespace
 
 CharTraits traits_of(char32_t code) {
-    static const CodeTable<CharTraits> table(trait_runs);
+    // No table here is ever destroyed: another thread may be tokenizing while the process exits.
+    static const auto& table = *new CodeTable<CharTraits>(trait_runs);
     return table[code];
 }
 

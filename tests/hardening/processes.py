@@ -42,7 +42,7 @@ def run_python(program, *arguments, stdin=None):
 
 def output_of(program, *arguments, stdin=None):
     done = run_python(program, *arguments, stdin=stdin)
-    assert done.returncode == 0, done.stderr[-2000:]
+    assert done.returncode == 0, f"status {done.returncode}: {done.stderr[-2000:]}"
     return done.stdout
 
 

@@ -76,13 +76,13 @@ void add_vector_tiers(std::vector<const Kernels*>&) {}
 } // namespace
 
 std::vector<const Kernels*> usable_tiers() {
-    // In a virtual machine, asking the processor is slow.
-    static const std::vector<const Kernels*> usable = [] {
+    // In a virtual machine, asking the processor is slow. The list outlasts the exit, as other threads may.
+    static const auto& usable = *new std::vector([] {
         std::vector<const Kernels*> tiers;
         add_vector_tiers(tiers);
         tiers.push_back(&baseline::kernels());
         return tiers;
-    }();
+    }());
     return usable;
 }
 

@@ -146,7 +146,8 @@ struct Iq3S {
 
 template <class Format>
 const Index<Format::book.width>& index_of() {
-    static const Index<Format::book.width> index(Format::book);
+    // Never destroyed: other threads may be encoding while the process exits.
+    static const auto& index = *new Index<Format::book.width>(Format::book);
     return index;
 }
 
