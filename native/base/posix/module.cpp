@@ -1,12 +1,49 @@
 #include "base/module.h"
 
 #include <dlfcn.h>
+#ifdef __linux__
+#include <elf.h>
+#endif
+
+#include <cstring>
+#include <fstream>
 
 namespace llama {
+namespace {
 
-void* open_module(const std::string& name) { return dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL); }
+thread_local bool last_was_cut_short = false;
+
+// Linux's loader maps what a file's headers describe without asking its size, and dies on touching what is missing.
+bool is_cut_short([[maybe_unused]] const std::string& path) {
+#ifdef __linux__
+    std::ifstream file(path, std::ios::binary | std::ios::ate);
+    const auto size = static_cast<uint64_t>(file.tellg());
+    const auto read = [&](auto& record, uint64_t offset) {
+        return file.seekg(static_cast<std::streamoff>(offset))
+            .read(reinterpret_cast<char*>(&record), sizeof record)
+            .good();
+    };
+    Elf64_Ehdr header;
+    if (!read(header, 0) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return false;
+    if (header.e_ident[EI_CLASS] != ELFCLASS64) return false;
+    for (int i = 0; i < header.e_phnum; ++i) {
+        Elf64_Phdr segment;
+        if (!read(segment, header.e_phoff + i * sizeof segment)) return true;
+        if (segment.p_type == PT_LOAD && segment.p_offset + segment.p_filesz > size) return true;
+    }
+#endif
+    return false;
+}
+
+} // namespace
+
+void* open_module(const std::string& name) {
+    last_was_cut_short = name.find('/') != std::string::npos && is_cut_short(name);
+    return last_was_cut_short ? nullptr : dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
 
 std::string module_error() {
+    if (last_was_cut_short) return "the file is cut short (truncated): install it again";
     const char* const error = dlerror();
     return error ? error : "unknown error";
 }
