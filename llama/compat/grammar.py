@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from llama._text import read_text
 from llama.errors import GrammarError
 
 
@@ -22,7 +23,9 @@ class LlamaGrammar:
 
     @classmethod
     def from_file(cls, file: str | os.PathLike[str], verbose: bool = True) -> Self:
-        text = Path(file).read_text(encoding="utf-8-sig")
+        from llama.constraints.limits import MAX_BYTES
+
+        text = read_text(Path(file), MAX_BYTES)
         if not text.strip():
             raise GrammarError(f"the grammar file '{file}' is empty")
         return cls.from_string(text)

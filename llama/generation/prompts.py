@@ -65,7 +65,7 @@ def tokenize_turn(cache: MediaCache, turn: Turn, limit: int = sys.maxsize) -> To
             raise ContextFullError(
                 f"the prompt has {len(ids)} tokens before {item.attachment.where}, and the context holds {limit}"
             )
-        media[len(ids)] = handle = cache.handle(item.attachment)
+        media[len(ids)] = handle = cache.handle(item.attachment, limit)
         ids += [*handle.tokens, *after]
     return Tokens(ids, media)
 

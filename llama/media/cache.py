@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import threading
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
+from llama._forks import Lock
 from llama._native.media import MediaHandle
+from llama.errors import ContextFullError
 from llama.media.sources import file_bytes
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 MAX_BYTES = 256 << 20
 MAX_ITEMS = 256
 
+_BRIEF = 60  # Seconds of sound that cost too little to be worth counting first.
+
 
 class MediaCache:
     """Keyed by content, so a file that has changed is a new one. Threads may share it."""
@@ -27,14 +31,15 @@ class MediaCache:
         self.model = model
         self._image_max_tokens = image_max_tokens or 0
         self._handles: OrderedDict[Hashable, MediaHandle] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
-    def handle(self, attachment: Attachment) -> MediaHandle:
+    def handle(self, attachment: Attachment, n_ctx: int = sys.maxsize) -> MediaHandle:
+        """A recording that has more than `n_ctx` tokens may be refused before it is decoded."""
         with attachment.named_in_errors():
             data = file_bytes(attachment.source)
             if attachment.kind == "image":
                 return self._image(data or attachment.source)
-            return self._audio(data or attachment.source)
+            return self._audio(data or attachment.source, attachment.where, n_ctx)
 
     def clear(self) -> None:
         with self._lock:
@@ -51,12 +56,24 @@ class MediaCache:
         pixels = read_image(source)
         return self._kept(pixels.shape, pixels.data, lambda: make(pixels))
 
-    def _audio(self, source: object) -> MediaHandle:
-        from llama.media.audio import read_audio
+    def _audio(self, source: object, where: str, n_ctx: int) -> MediaHandle:
+        import numpy as np
+
+        from llama.media.audio import MIN_RATE, read_audio
+
+        def admit(seconds: float) -> None:
+            if seconds <= _BRIEF:
+                return
+            # The count follows from the length alone, so coarse silence can stand in.
+            silence = np.zeros(int(seconds * MIN_RATE), np.float32)
+            if (n_tokens := len(MediaHandle.audio(self.model, silence, MIN_RATE).tokens)) > n_ctx:
+                raise ContextFullError(
+                    f"{where} has {n_tokens} tokens in {seconds:.0f} seconds, and the context holds {n_ctx}"
+                )
 
         if isinstance(source, bytes):
-            return self._kept("audio file", source, lambda: MediaHandle.audio(self.model, *read_audio(source)))
-        samples, rate = read_audio(source)
+            return self._kept("audio file", source, lambda: MediaHandle.audio(self.model, *read_audio(source, admit)))
+        samples, rate = read_audio(source, admit)
         return self._kept(rate, samples.data, lambda: MediaHandle.audio(self.model, samples, rate))
 
     def _kept(self, form: Hashable, content: bytes | memoryview, make: Callable[[], MediaHandle]) -> MediaHandle:

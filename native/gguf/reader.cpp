@@ -61,7 +61,7 @@ public:
         return stated;
     }
 
-    std::string text(const char* things, size_t limit) {
+    std::string_view text(const char* things, size_t limit) {
         const auto bytes = take(count(things, limit, 1));
         return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
     }
@@ -96,7 +96,9 @@ uint32_t read_version(Cursor& cursor) {
            "; only versions 2 and 3 are supported");
 }
 
-Entry read_entry(Cursor& cursor) {
+enum class Values { skip, copy };
+
+Entry read_entry(Cursor& cursor, Values values) {
     Entry entry;
     entry.key = cursor.text("bytes in a key", limits::name_bytes);
     entry.type = cursor.number<ValueType>();
@@ -113,11 +115,12 @@ Entry read_entry(Cursor& cursor) {
     const size_t count = entry.is_array ? cursor.count("values in an array", limits::array_length, least_size) : 1;
     if (is_text) {
         for (size_t i = 0; i < count; ++i) {
-            entry.strings.push_back(cursor.text("bytes in a string", limits::header_bytes));
+            const std::string_view text = cursor.text("bytes in a string", limits::header_bytes);
+            if (values == Values::copy) entry.strings.emplace_back(text);
         }
     } else {
         const auto bytes = cursor.take(count * least_size);
-        entry.numbers.assign(bytes.begin(), bytes.end());
+        if (values == Values::copy) entry.numbers.assign(bytes.begin(), bytes.end());
     }
     return entry;
 }
@@ -169,8 +172,16 @@ std::pair<std::vector<uint64_t>, size_t> parse_header(std::span<const std::byte>
     const size_t n_tensors = cursor.count("tensors", limits::tensors, least_tensor_size);
     const size_t n_entries = cursor.count("keys", limits::entries, least_entry_size);
 
+    // A copy can take six times the room that it has in the file, so none is made of a header that is past a limit.
+    Cursor ahead = cursor;
+    for (size_t i = 0; i < n_entries; ++i) read_entry(ahead, Values::skip);
+    for (size_t i = 0; i < n_tensors; ++i) {
+        read_tensor(ahead);
+        ahead.number<uint64_t>();
+    }
+
     for (size_t i = 0; i < n_entries; ++i) {
-        Entry entry = read_entry(cursor);
+        Entry entry = read_entry(cursor, Values::copy);
         if (file.metadata.find(entry.key)) fail(Status::bad_format, "the key ", quote(entry.key), " appears twice");
         file.metadata.set(std::move(entry));
     }

@@ -1,5 +1,6 @@
 """Traces on disk, as GGUF files."""
 
+import math
 import os
 import zlib
 from collections.abc import Mapping
@@ -89,7 +90,7 @@ def _array(file: gguf.File, name: str) -> NDArray[Any]:
     tensor = file.tensors.get(name)
     if tensor is None or tensor.type != _TYPES[name]:
         raise ValueError(f"it has no {_TYPES[name]} tensor '{name}'")
-    if tensor.data.size > 4 * MOST_CHOICES:
+    if math.prod(tensor.shape) > MOST_CHOICES:
         raise ValueError(f"'{name}' is over the limit of {MOST_CHOICES} choices")
     return tensor.decode()
 
