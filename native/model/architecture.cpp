@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "model/arch/families.h"
+#include "model/token_count.h"
 
 namespace llama {
 
@@ -68,10 +69,8 @@ bool states_draft_head(const ArchitectureKeys& keys, const Hyperparameters& size
 }
 
 std::vector<TensorSpec> layout_of(const gguf::File& file) {
-    const gguf::Metadata& metadata = file.metadata;
-    const ArchitectureKeys keys = supported_keys(metadata);
-    const std::vector<std::string>* tokens = metadata.texts("tokenizer.ggml.tokens");
-    const Hyperparameters sizes(keys, tokens ? static_cast<int>(tokens->size()) : 0);
+    const ArchitectureKeys keys = supported_keys(file.metadata);
+    const Hyperparameters sizes(keys, count_tokens(file.metadata));
     LayoutRecorder recorder(file);
     build_graph(keys, sizes, recorder, {0, sizes.n_layer});
     if (states_draft_head(keys, sizes)) build_graph(keys, sizes, recorder, LayerRange::of_draft_head(sizes));

@@ -6,6 +6,7 @@
 #include "base/glob.h"
 #include "model/architecture.h"
 #include "model/quantize/placement.h"
+#include "model/token_count.h"
 
 namespace llama {
 namespace {
@@ -31,11 +32,6 @@ private:
     std::span<Weight> copies_;
 };
 
-int n_tokens_in(const gguf::Metadata& metadata) {
-    const std::vector<std::string>* const tokens = metadata.texts("tokenizer.ggml.tokens");
-    return tokens ? static_cast<int>(tokens->size()) : 0;
-}
-
 // Only its tensors tell which of the optional ones a checkpoint has. Biases that no setting asks for are rare.
 bool is_likely(const TensorSpec& spec, const std::string& recipes, const gguf::Metadata& metadata) {
     if (spec.name == "output.weight") return !*metadata.flag("checkpoint.tied");
@@ -46,8 +42,8 @@ bool is_likely(const TensorSpec& spec, const std::string& recipes, const gguf::M
 } // namespace
 
 Outline::Outline(gguf::File header)
-    : header_(std::move(header)), keys_(supported_keys(header_.metadata)), sizes_(keys_, n_tokens_in(header_.metadata)),
-      weights_(header_.tensors().size()) {
+    : header_(std::move(header)), keys_(supported_keys(header_.metadata)),
+      sizes_(keys_, count_tokens(header_.metadata)), weights_(header_.tensors().size()) {
     if (weights_.empty()) fail(Status::bad_format, "there are no weights in it");
     HollowWeights source(header_, weights_);
     graph_ = build_graph(keys_, sizes_, source, {0, sizes_.n_layer});
