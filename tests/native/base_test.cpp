@@ -1,3 +1,6 @@
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 #include <unistd.h>
 
 #include <algorithm>
@@ -5,11 +8,13 @@
 #include <ctime>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <numeric>
 
 #include "base/digest.h"
 #include "base/glob.h"
 #include "base/machine.h"
+#include "base/object_mutex.h"
 #include "base/thread_pool.h"
 #include "check.h"
 #include "quant/half.h"
@@ -108,6 +113,38 @@ TEST(halves_round_to_nearest_even) {
     CHECK(half_to_float(0x3c00) == 1 && half_to_float(1) == 0x1p-24f && half_to_float(0x7bff) == half_max);
     CHECK(std::isinf(half_to_float(float_to_half(65520))) && std::isnan(half_to_float(float_to_half(NAN))));
 }
+
+TEST(threads_take_turns_at_an_objects_mutex) {
+    ObjectMutex mutex;
+    int count = 0;
+    ThreadPool(4).for_each(4000, [&](int task, int) {
+        const std::lock_guard lock(mutex);
+        const int before = count;
+        if (task % 100 == 0) std::this_thread::yield();
+        count = before + 1;
+    });
+    CHECK(count == 4000, count);
+}
+
+#ifndef _WIN32
+TEST(a_forked_child_is_refused_a_mutex_that_was_held) {
+    ObjectMutex held, unheld;
+    const std::lock_guard lock(held);
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        unheld.lock();
+        try {
+            held.lock();
+        } catch (const Error&) {
+            _exit(0);
+        }
+        _exit(1);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0, status);
+}
+#endif
 
 // The expected words are from Python's hashlib.
 TEST(digests_are_blake2b_however_the_bytes_are_split) {

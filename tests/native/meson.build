@@ -6,7 +6,14 @@ test(
   timeout: 600,
 )
 
-test('files', executable('files-test', 'files_test.c', dependencies: engine_dependency), workdir: meson.current_build_dir())
+test('files', executable('files-test', 'files_test.c', 'tiny_model.c', dependencies: engine_dependency), workdir: meson.current_build_dir())
+
+test(
+  'threads',
+  executable('threads-test', 'threads_test.cpp', 'tiny_model.c', dependencies: [engine_dependency, threads]),
+  workdir: meson.current_build_dir(),
+  timeout: 600,
+)
 
 test('tiers share no symbols', find_program('tier_symbols.py'), args: kernel_libraries)
 
