@@ -114,8 +114,7 @@ llama_status llama_gguf_set_entry(llama_gguf* gguf, const llama_gguf_entry* entr
 llama_status llama_gguf_add_tensor(llama_gguf* gguf, const llama_gguf_tensor* tensor) {
     return guard_status([&] {
         not_null(tensor, "the tensor");
-        gguf::TensorInfo copy{not_null(tensor->name, "the tensor's name"), static_cast<Type>(tensor->type),
-                              tensor->n_dims};
+        gguf::TensorInfo copy{not_null(tensor->name, "the tensor's name"), Type{id_of(tensor->type)}, tensor->n_dims};
         std::ranges::copy(tensor->shape, copy.shape.begin());
         owned(gguf).add_tensor(std::move(copy));
     });

@@ -9,10 +9,8 @@ using namespace llama::capi;
 namespace {
 
 const gguf::Entry& scalar_entry(const gguf::Metadata& metadata, int32_t index) {
-    int32_t remaining = index;
-    for (const gguf::Entry& entry : metadata.entries()) {
-        if (!entry.is_array && remaining-- == 0) return entry;
-        if (remaining < 0) break;
+    for (int32_t n_before = 0; const gguf::Entry& entry : metadata.entries()) {
+        if (!entry.is_array && n_before++ == index) return entry;
     }
     fail(Status::invalid_argument, "there is no metadata at index ", index);
 }

@@ -17,14 +17,14 @@ using namespace llama::capi;
 
 namespace {
 
-Type weight_type(llama_type type) {
-    const TypeInfo& known = info(static_cast<Type>(type));
+Type weight_type(const llama_type& type) {
+    const TypeInfo& known = info(Type{id_of(type)});
     if (!known.decode) fail(Status::invalid_argument, "weights cannot be stored as ", known.name);
     return known.type;
 }
 
-std::optional<Type> optional_type(llama_type type) {
-    return type == LLAMA_TYPE_DEFAULT ? std::nullopt : std::optional(weight_type(type));
+std::optional<Type> optional_type(const llama_type& type) {
+    return id_of(type) == LLAMA_TYPE_DEFAULT ? std::nullopt : std::optional(weight_type(type));
 }
 
 template <size_t size>

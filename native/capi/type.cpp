@@ -8,11 +8,18 @@ using namespace llama::capi;
 
 namespace {
 
-const TypeInfo& info_of(llama_type type) { return info(static_cast<Type>(type)); }
+const TypeInfo& info_of(const llama_type& type) { return info(Type{id_of(type)}); }
 
 void check_blocks(const TypeInfo& type, size_t count) {
     if (count % type.block_size != 0)
         fail(Status::invalid_argument, type.name, " takes whole blocks of ", type.block_size, " weights, not ", count);
+}
+
+void encode(const TypeInfo& type, const float* src, const float* importance, void* dst, size_t count) {
+    const Encoder encoder = encoder_for(type.type);
+    if (!encoder) fail(Status::unsupported, "there is no encoder for ", type.name);
+    check_blocks(type, count);
+    if (count > 0) encoder(not_null(src, "src"), importance, static_cast<std::byte*>(not_null(dst, "dst")), count);
 }
 
 } // namespace
@@ -39,16 +46,10 @@ llama_status llama_type_decode(llama_type type, const void* src, float* dst, siz
 }
 
 llama_status llama_type_encode(llama_type type, const float* src, void* dst, size_t count) {
-    return llama_type_encode_weighted(type, src, nullptr, dst, count);
+    return guard_status([&] { encode(info_of(type), src, nullptr, dst, count); });
 }
 
 llama_status llama_type_encode_weighted(llama_type type, const float* src, const float* importance, void* dst,
                                         size_t count) {
-    return guard_status([&] {
-        const TypeInfo& known = info_of(type);
-        const Encoder encode = encoder_for(known.type);
-        if (!encode) fail(Status::unsupported, "there is no encoder for ", known.name);
-        check_blocks(known, count);
-        if (count > 0) encode(not_null(src, "src"), importance, static_cast<std::byte*>(not_null(dst, "dst")), count);
-    });
+    return guard_status([&] { encode(info_of(type), src, importance, dst, count); });
 }

@@ -20,7 +20,7 @@ MergeTable::MergeTable(const gguf::Metadata& metadata, const TokenTable& table) 
         };
         const auto token_for = [&](std::string_view text) {
             const Token token = table.find(text);
-            if (token == no_token) refuse("needs the token '", text.substr(0, 100), "', which does not exist");
+            if (token == no_token) refuse("needs the token ", quote(text), ", which does not exist");
             return token;
         };
 

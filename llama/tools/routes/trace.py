@@ -53,6 +53,9 @@ class Trace:
         ran = choices[(choices != -1).any(axis=-1)]
         if ((ran < 0) | (ran >= self.n_experts)).any():
             raise ValueError(f"it names an expert that is not one of the {self.n_experts}")
+        ran.sort()
+        if (ran[:, 1:] == ran[:, :-1]).any():
+            raise ValueError("a token chooses the same expert twice in one layer")
 
     @property
     def n_layers(self) -> int:
