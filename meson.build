@@ -150,3 +150,6 @@ if get_option('native_tests')
   subdir('tests/native')
   executable('device-bench', 'tests/bench/device_bench.cpp', dependencies: engine_dependency)
 endif
+if get_option('fuzzer')
+  subdir('tests/fuzz')
+endif

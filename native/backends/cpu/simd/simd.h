@@ -18,8 +18,12 @@
 #include "backends/cpu/simd/baseline.h"
 #endif
 
-#define LLAMA_UNROLL _Pragma("GCC unroll 16")
 #define LLAMA_NO_UNROLL _Pragma("GCC unroll 1")
+#ifdef LLAMA_SANITIZED // With a check at each load, unrolled tiles take minutes to compile.
+#define LLAMA_UNROLL LLAMA_NO_UNROLL
+#else
+#define LLAMA_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace llama::cpu {
 namespace {
