@@ -10,6 +10,8 @@ from hardening.processes import PATIENCE
 from llama.convert import convert
 from support.checkpoints import write_checkpoint
 
+pytestmark = pytest.mark.slow
+
 # Stops once it has begun to write, until its input ends.
 CONVERTER = """
 import sys, llama.convert
@@ -61,7 +63,6 @@ def test_one_that_waits_takes_over_from_one_that_is_killed(start, tmp_path):
     assert kept.read_bytes() == alone.read_bytes()
 
 
-@pytest.mark.slow
 def test_two_that_write_one_file_leave_it_whole(start, tmp_path):
     both = [start(path := tmp_path / "both.gguf"), start(path)]
     assert [process.stdout.readline() for process in both] == ["writing\n"] * 2

@@ -83,7 +83,7 @@ while engine.counters.running < 2:
     time.sleep(0.01)
 """,
 }
-QUICK = ["a sampler's function", "the compiling of schemas"]
+QUICK = ["a sampler's function"]
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,15 @@ from memory.kinds import write_small_model
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="stands in for glibc's allocator")
 
+EVERY_REQUEST = [pytest.param(kind, 1, marks=pytest.mark.slow) for kind in ("dense", "experts", "hybrid", "projector")]
+
 
 @pytest.fixture(scope="module")
 def program(build):
     return build(Path(__file__).with_name("failing_allocations.c"), "c11", "-pthread", "-Wl,--no-as-needed", "-ldl")
 
 
-@pytest.mark.parametrize("stride", [97, pytest.param(1, marks=pytest.mark.slow)], ids=["some", "all"])
-@pytest.mark.parametrize("kind", ["dense", "experts", "hybrid", "projector"])
+@pytest.mark.parametrize(("kind", "stride"), [("dense", 97), *EVERY_REQUEST])
 def test_a_failed_allocation_is_an_error_that_leaves_nothing_behind(program, path_of, tmp_path, kind, stride):
     match kind:
         case "dense":

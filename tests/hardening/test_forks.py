@@ -55,6 +55,7 @@ print(*(use() for use in uses))
 """
 
 
+@pytest.mark.slow
 def test_what_is_idle_can_be_used_or_dropped(endless_model):
     assert words_of(IDLE, endless_model.path) == ["cd", "cd", "aaa", "None", "None", "None", "cd", "cd"]
 
@@ -99,6 +100,7 @@ fork_within(ChatTemplate, "__init__", lambda: context().chat(HI, max_tokens=1).t
 """
 
 
+@pytest.mark.slow
 def test_what_another_thread_is_preparing_is_prepared_again(endless_model):
     assert words_of(HOLDING_A_LOCK, endless_model.path) == ["cd", "a", "a"]
 

@@ -90,6 +90,7 @@ def test_gguf_files(write, tmp_path):
     check("import llama, llama.convert.resolve", "llama.Model", cases)
 
 
+@pytest.mark.slow
 def test_a_header_of_over_a_gibibyte(write):
     """Such a file cannot even be mapped in a gigabyte."""
     strings = (part for name in (b"a", b"b") for part in (text(name), struct.pack("<IQ", STRING, 2**29), 2**29))
@@ -206,6 +207,7 @@ def restated(path, n_frames):
     return str(path)
 
 
+@pytest.mark.slow
 def test_recordings(write, tmp_path):
     def claiming(name, n_frames, rate):
         write(name, saved(tone(seconds=0.01), rate, "FLAC"))

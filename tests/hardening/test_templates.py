@@ -160,7 +160,7 @@ def run(source, seconds):
     [
         pytest.param(GREEDY[::5], 60, "StoppedError", id="some greedy"),
         pytest.param(GREEDY, 60, "StoppedError", id="greedy", marks=pytest.mark.slow),
-        pytest.param(ENDLESS, 0.05, "it runs for more than", id="endless"),
+        pytest.param(ENDLESS, 0.05, "it runs for more than", id="endless", marks=pytest.mark.slow),
         pytest.param(ENDLESS[2:3], 60, "it holds more than", id="hoarding", marks=pytest.mark.slow),
         pytest.param(UNCOMPILABLE, 60, "ModelFormatError", id="uncompilable", marks=pytest.mark.slow),
     ],
