@@ -12,6 +12,7 @@ from typing import Any, Self
 
 MAX_DEPTH = 64  # Of lists and mappings in a message.
 MAX_OPENERS = 1 << 20  # In all the messages. Each takes some hundred bytes to keep track of.
+MAX_SHOWN = 2 * MAX_OPENERS  # In a prompt, whose template may repeat them.
 
 # Rare ideographs: like the "<" that they usually replace they are printable, and neither spaces nor cased.
 _STAND_INS = range(0x20000, 0x2A6D7)
@@ -73,8 +74,10 @@ def harmless_tags(literals: Iterable[str], markers: tuple[str, ...]) -> list[str
     openers = {marker[0] for marker in markers}
 
     def is_harmless_tag(text: str) -> bool:
-        tails = {text[start : start + longest] for start, character in enumerate(text) if character in openers}
-        return bool(tails) and not any(tail in beginnings or tail.startswith(markers) for tail in tails)
+        tails = (text[start : start + longest] for start, character in enumerate(text) if character in openers)
+        return not openers.isdisjoint(text) and not any(
+            tail in beginnings or tail.startswith(markers) for tail in tails
+        )
 
     return list(filter(is_harmless_tag, literals))
 
@@ -96,7 +99,9 @@ class Mask:
 
     def reveal(self, text: str) -> tuple[str, list[int]]:
         """The text with its characters back, and the byte offsets at which each of those begins and ends."""
-        parts = self._stand_in.split(text)
+        parts = self._stand_in.split(text, MAX_SHOWN + 1)
+        if len(parts) // 2 > MAX_SHOWN:
+            raise ValueError(f"the chat template repeats the messages' special characters more than {MAX_SHOWN} times")
         parts[1::2] = [self._originals[stand_in] for stand_in in parts[1::2]]
         return "".join(parts), list(itertools.accumulate(len(part.encode()) for part in parts[:-1]))
 

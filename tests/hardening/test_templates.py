@@ -7,7 +7,7 @@ import pytest
 
 import llama
 from hardening.processes import confined, linux_only
-from llama.chat import meter
+from llama.chat import masking, meter
 from llama.chat.sandbox import compile_template, render_template
 from support.chat_models import QUESTION, TOOLS
 
@@ -186,6 +186,12 @@ def test_a_template_that_spins_costs_a_chat_its_limit_once(tiny, monkeypatch):
     with pytest.raises(ValueError, match="was stopped"):
         context.chat(QUESTION, chat_template=ENDLESS[0], tools=TOOLS)
     assert time.thread_time() - start < 1
+
+
+def test_a_template_cannot_multiply_what_is_hidden_from_it(tiny, monkeypatch):
+    monkeypatch.setattr(masking, "MAX_SHOWN", 99)
+    with pytest.raises(ValueError, match="more than 99 times"):
+        llama.Context(tiny).chat([{"role": "user", "content": "<"}], chat_template="{{ messages[0].content * 100 }}")
 
 
 def test_what_is_no_longer_used_does_not_count(monkeypatch):
