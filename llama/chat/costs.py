@@ -77,7 +77,7 @@ def filter_subject(name: str, subject: Any, args: Sequence[Any], kwargs: Mapping
     """Allows a filter's call, and returns the subject to give it."""
     if name in _PLAIN_FILTERS:
         return subject
-    if name in _ITEM_FILTERS:
+    if name in _ITEM_FILTERS or (name == "groupby" and len(args) < 2 and "default" not in kwargs):
         return Paced(subject)
     if name in _TEXT_FILTERS:
         _TEXT_FILTERS[name](str(subject), *args, **kwargs)
@@ -160,6 +160,11 @@ def _indent(text: str, width: int | str = 4, first: bool = False, blank: bool = 
     allow(_n_lines(text) * max(ITEM_SIZE, len(width) if isinstance(width, str) else width))
 
 
+def _encode(text: str, encoding: str = "utf-8", errors: str = "strict") -> None:
+    if encoding.lower() not in {"utf-8", "utf8"}:
+        _allow_small("encode", text, [])
+
+
 def _format(text: str, /, *args: object, **kwargs: object) -> None:
     allow_percent(text, kwargs or args)
 
@@ -167,6 +172,7 @@ def _format(text: str, /, *args: object, **kwargs: object) -> None:
 _TEXT_METHODS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(["center", "ljust", "rjust", "zfill"], _pad),
     **dict.fromkeys(["lstrip", "rfind", "rindex", "rpartition", "rstrip", "strip"], _scan),
+    "encode": _encode,
     "replace": _replace,
     "rsplit": _split_backwards,
     "split": _split,

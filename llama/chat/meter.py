@@ -25,7 +25,7 @@ _SLACK = 1 << 22  # Bytes that may be made between two looks for unused values, 
 
 
 class StoppedError(ValueError):
-    """A template has passed a limit, or reached for what it may not have."""
+    """A template has passed a limit."""
 
 
 def stop(reason: str) -> NoReturn:

@@ -314,7 +314,7 @@ def render_template(template: jinja2.Template, variables: Mapping[str, object]) 
         raise
     except _RefusalError as refusal:
         raise ValueError(str(refusal)) from None
-    except SecurityError as error:
-        stop(str(error))
+    except SecurityError as error:  # Unlike a limit, it may lie in one branch, which a dialect can do without.
+        raise ValueError(f"the chat template was stopped: {error}") from None
     except Exception as error:
         raise ValueError(f"the chat template cannot render these messages: {error!r}") from error

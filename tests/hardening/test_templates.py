@@ -188,6 +188,20 @@ def test_a_template_that_spins_costs_a_chat_its_limit_once(tiny, monkeypatch):
     assert time.thread_time() - start < 1
 
 
+def test_a_branch_that_changes_a_list_leaves_the_rest_of_a_template_usable(tiny):
+    template = (
+        "{% for m in messages %}{% if m.tool_calls %}{% set _ = [].append(1) %}{% endif %}{{ m.content }}{% endfor %}"
+    )
+    reply = llama.Context(tiny, n_threads=1).chat(QUESTION, chat_template=template, tools=TOOLS, max_tokens=1)
+    assert reply.usage.completion_tokens == 1
+
+
+def test_a_long_conversation_may_be_grouped_and_encoded():
+    messages = [{"role": "user", "content": "é" * 5000}] * 2
+    source = "{{ (messages | groupby('role'))[0].list | length }} {{ messages[0].content.encode() | length }}"
+    assert render(source, messages=messages) == "2 10000"
+
+
 def test_a_template_cannot_multiply_what_is_hidden_from_it(tiny, monkeypatch):
     monkeypatch.setattr(masking, "MAX_SHOWN", 99)
     with pytest.raises(ValueError, match="more than 99 times"):
