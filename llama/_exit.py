@@ -26,7 +26,7 @@ def delays_exit(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
             return function(*args, **kwargs)
         _calls.append(function)
         try:
-            if _is_exiting.is_set():
+            if _is_exiting.is_set() and threading.current_thread().daemon:
                 raise SystemExit
             return function(*args, **kwargs)
         finally:

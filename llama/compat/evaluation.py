@@ -7,13 +7,13 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
 from llama._arguments import integer
+from llama._forks import cached_property
 from llama._native.sampler import SamplerHandle
 from llama._sampler_options import MAX_SEED, NEUTRAL
 from llama.compat.callbacks import Ids, Logits, StoppingCriteria

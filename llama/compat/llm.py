@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from llama._arguments import integer
+from llama._forks import cached_property
 from llama._native.sampler import infill_tokens
 from llama._placement import sizes_among
 from llama.adapter import Adapter

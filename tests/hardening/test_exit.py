@@ -1,8 +1,10 @@
 """Python ends a daemon thread when that next asks for the GIL, which may be in a call back from the library."""
 
+import sys
+
 import pytest
 
-from hardening.processes import run_python
+from hardening.processes import output_of, run_python
 
 PRELUDE = """
 import asyncio, logging, os, sys, threading, time, llama
@@ -92,3 +94,21 @@ QUICK = ["a sampler's function"]
 def test_the_interpreter_exits_quietly_with_its_own_status(endless_model, name):
     done = run_python(f"{PRELUDE}\n{PROGRAMS[name]}\nreached.acquire()\nsys.exit(7)", endless_model.path)
     assert (done.returncode, done.stderr) == (7, "")
+
+
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="this Python starts no thread during the exit")
+def test_an_exit_handler_may_use_a_thread_of_its_own(tiny):
+    program = """
+import atexit, sys, threading
+
+@atexit.register
+def finish():
+    thread = threading.Thread(target=lambda: print(type(llama.Sampler(model, regex="b")).__name__))
+    thread.start()
+    thread.join()
+
+import llama
+model = llama.Model(sys.argv[1])
+llama.Sampler(model, regex="a")
+"""
+    assert output_of(program, tiny.path) == "Sampler\n"

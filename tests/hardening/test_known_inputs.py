@@ -151,9 +151,12 @@ def test_ctrl_c_does_not_wait_for_the_end_of_a_long_micro_batch(slow_path):
         arrival.append(time.process_time())
         signal.raise_signal(signal.SIGINT)
 
-    threading.Thread(target=interrupt).start()
-    with pytest.raises(KeyboardInterrupt):
+    def decode_until_interrupted():
+        threading.Thread(target=interrupt).start()
         context.decode([1] * 60_000)
+
+    with pytest.raises(KeyboardInterrupt):
+        decode_until_interrupted()
     assert time.process_time() - arrival[0] < 0.5
     assert np.array_equal(context.decode([2]), expected)
 
