@@ -1,7 +1,7 @@
 """What can go wrong. A wrong argument is a plain ValueError or TypeError."""
 
 # The library has one status for all of a device's failures. These are its words for a shortage, and the drivers'.
-_SHORTAGES = ("cannot allocate", "out of memory", "too large for a GPU")
+_SHORTAGES = ("out of memory", "of its budget of", "MiB in one piece", "too large for a GPU")
 
 
 class LlamaError(Exception):

@@ -151,6 +151,7 @@ def test_when_the_machine_runs_out_fewer_run(model_of, error):
         ("vulkan:0 cannot allocate 2 MiB for the KV cache: 9 MiB of its budget of 10 MiB is in use", True),
         ("Vulkan could not submit: the device is out of memory", True),
         ("CUDA could not launch: an illegal memory access was encountered (error 700)", False),
+        ("vulkan:0 cannot allocate 2 MiB for the KV cache: Vulkan could not allocate: the device was lost", False),
     ],
 )
 def test_only_a_shortage_is_tried_again(model_of, message, is_shortage):
