@@ -2,10 +2,13 @@
 
 #ifdef __linux__
 #include <sched.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
@@ -65,6 +68,15 @@ void read_limits(const std::string& folder, ControlGroupLimits& limits) {
     }
 }
 
+#ifdef __APPLE__
+template <class Value>
+std::optional<Value> system_value(const char* name) {
+    Value value{};
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? std::optional(value) : std::nullopt;
+}
+#endif
+
 int cores_in_affinity_mask() {
 #ifdef __linux__
     cpu_set_t mask;
@@ -79,6 +91,11 @@ int cores_in_affinity_mask() {
         }
         return static_cast<int>(cores.size());
     }
+#elif defined(__APPLE__)
+    // Level 0 is the performance cores.
+    for (const char* name : {"hw.perflevel0.physicalcpu", "hw.physicalcpu"}) {
+        if (const auto count = system_value<int>(name)) return *count;
+    }
 #endif
     return static_cast<int>(std::thread::hardware_concurrency());
 }
@@ -86,6 +103,9 @@ int cores_in_affinity_mask() {
 } // namespace
 
 std::string cpu_name() {
+#ifdef __APPLE__
+    if (const auto name = system_value<std::array<char, 256>>("machdep.cpu.brand_string")) return name->data();
+#endif
     const std::string line = read_line("/proc/cpuinfo", "model name");
     const size_t start = line.find_first_not_of("\t :");
     return start == std::string::npos ? "CPU" : line.substr(start);
@@ -118,6 +138,11 @@ int usable_cores() {
 uint64_t total_memory() { return static_cast<uint64_t>(std::max(sysconf(_SC_PHYS_PAGES), 0L)) * sysconf(_SC_PAGESIZE); }
 
 std::optional<uint64_t> usable_memory(bool with_swap) {
+#ifdef __APPLE__
+    // Its swap grows as it is needed.
+    const auto percent_free = system_value<unsigned>("kern.memorystatus_level");
+    if (percent_free && !with_swap) return total_memory() / 100 * *percent_free;
+#endif
     ControlGroupLimits limits = control_group_limits();
     const auto kib = [](const char* label) { return whole_number(read_line("/proc/meminfo", label)); };
     if (const auto available = kib("MemAvailable:")) tighten(limits.memory_left, *available * 1024);
