@@ -27,9 +27,28 @@ jobs:
           name: sdist
           path: dist/*.tar.gz
 
+  # For Windows, where nvcc would need another compiler than the one that builds the rest.
+  cuda-kernels:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install meson ninja -r native/backends/gpu/requirements.txt
+      - run: pip install --no-deps --target nvcc -r wheels/nvcc.txt && echo "$PWD/nvcc/nvidia/cu13/bin" >>"$GITHUB_PATH"
+      - run: |
+          meson setup build -Dpython=false -Dcuda=enabled -Dnvidia_architectures=all
+          meson compile -C build export-cuda-kernels
+      - uses: actions/upload-artifact@v4
+        with:
+          name: cuda-kernels
+          path: build/cuda-kernels
+
   wheels:
     name: ${{ matrix.platform }}
-    needs: sdist
+    needs: [sdist, cuda-kernels]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 180
     strategy:
@@ -53,6 +72,11 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: sdist
+      - if: runner.os == 'Windows'
+        uses: actions/download-artifact@v4
+        with:
+          name: cuda-kernels
+          path: cuda-kernels
       - if: runner.os == 'Windows'
         id: msys2
         uses: msys2/setup-msys2@v2

@@ -17,11 +17,10 @@ test(
 
 test('tiers share no symbols', find_program('tier_symbols.py'), args: kernel_libraries)
 
-if 'cuda' in plugins
-  subdir('cuda')
-endif
-
 # These fork, and stand in for the system's loader.
 if plugin_modules.length() > 0 and not is_windows
   subdir('devices')
+  if 'cuda' in plugins
+    subdir('cuda')
+  endif
 endif

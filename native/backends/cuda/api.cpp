@@ -1,9 +1,15 @@
 #include "backends/cuda/api.h"
 
-#include <dlfcn.h>
+#include "base/module.h"
 
 namespace llama::cuda {
 namespace {
+
+#ifdef _WIN32
+constexpr char driver_name[] = "nvcuda.dll";
+#else
+constexpr char driver_name[] = "libcuda.so.1";
+#endif
 
 const char* meaning_of(CUresult result) {
     switch (result) {
@@ -29,14 +35,13 @@ const char* meaning_of(CUresult result) {
 
 } // namespace
 
-// It is never closed: the driver has threads of its own.
 void* Api::open_library() {
-    void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) fail(Status::backend, "no NVIDIA driver was found (", dlerror(), ")");
+    void* library = open_module(driver_name);
+    if (!library) fail(Status::backend, "no NVIDIA driver was found (", module_error(), ")");
     return library;
 }
 
-void* Api::find(const char* symbol) const { return dlsym(library_, symbol); }
+void* Api::find(const char* symbol) const { return find_symbol(library_, symbol); }
 
 void* Api::require(const char* symbol) const {
     void* call = find(symbol);
