@@ -18,7 +18,11 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y ccache libvulkan-dev mesa-vulkan-drivers vulkan-validationlayers
+      - run: |
+          sudo apt-get update
+          sudo apt-get install -y ccache clang-16 libclang-rt-16-dev llvm-16 shellcheck
+          sudo apt-get install -y libvulkan-dev mesa-vulkan-drivers vulkan-validationlayers
+      - run: go install github.com/rhysd/actionlint/cmd/actionlint@latest && echo "$HOME/go/bin" >>"$GITHUB_PATH"
       - run: .ci/run
 
   other-machines:
