@@ -6,8 +6,23 @@ from llama.compat.callbacks import LogitsProcessorList, StoppingCriteriaList
 from llama.compat.evaluation import LlamaState
 from llama.compat.grammar import LlamaGrammar
 from llama.compat.llm import Llama
+from llama.compat.tokenizer import LlamaTokenizer
 
-__all__ = ["Llama", "LlamaGrammar", "LlamaState", "LogitsProcessorList", "StoppingCriteriaList", "install"]
+__all__ = [
+    "LLAMA_POOLING_TYPE_CLS",
+    "LLAMA_POOLING_TYPE_LAST",
+    "LLAMA_POOLING_TYPE_MEAN",
+    "LLAMA_POOLING_TYPE_UNSPECIFIED",
+    "Llama",
+    "LlamaGrammar",
+    "LlamaState",
+    "LlamaTokenizer",
+    "LogitsProcessorList",
+    "StoppingCriteriaList",
+    "install",
+]
+
+LLAMA_POOLING_TYPE_UNSPECIFIED, LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_CLS, LLAMA_POOLING_TYPE_LAST = -1, 1, 2, 3
 
 
 def install() -> None:

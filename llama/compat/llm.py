@@ -22,6 +22,7 @@ from llama.compat.evaluation import Evaluator
 from llama.compat.grammar import LlamaGrammar
 from llama.compat.keywords import Sampling, chosen
 from llama.compat.responses import Json
+from llama.compat.tokenizer import LlamaTokenizer
 from llama.context import Context
 from llama.errors import ContextFullError, ModelNotFoundError
 from llama.generation import join_chunks, tokenize_prompt
@@ -174,6 +175,9 @@ class Llama(Evaluator):
 
     def token_nl(self) -> int:
         return [-1, *self.tokenize(b"\n", add_bos=False)][-1]
+
+    def tokenizer(self) -> LlamaTokenizer:
+        return LlamaTokenizer(self)
 
     def tokenize(self, text: bytes, add_bos: bool = True, special: bool = False) -> list[int]:
         if not isinstance(text, bytes):

@@ -23,6 +23,12 @@ def test_tokenize_and_detokenize(llm):
         llm.tokenize("the")
 
 
+def test_the_tokenizer_takes_text(llm):
+    tokenizer = llm.tokenizer()
+    assert tokenizer.encode("the<|im_end|>") == [257, 260]
+    assert tokenizer.decode(tokenizer.encode("thé<|im_end|>")) == "thé"
+
+
 @pytest.mark.parametrize("logits_all", [False, True])
 def test_eval_and_taking_tokens_back(tiny_path, expected, logits_all):
     llm = Llama(tiny_path, n_threads=1, logits_all=logits_all)
