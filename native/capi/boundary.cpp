@@ -85,7 +85,8 @@ void warn_of_last_error() {
 void check_handle(const void* handle, const char* kind) {
     if (!handle) fail(Status::invalid_argument, "the ", kind, " is NULL");
     const std::lock_guard lock(fork_safe_mutex<Registry>());
-    if (!registry().handles.contains({handle, kind})) fail(Status::invalid_argument, "the ", kind, " has been freed");
+    if (!registry().handles.contains({handle, kind}))
+        fail(Status::invalid_argument, "the ", kind, " has been freed, or is something else");
 }
 
 } // namespace llama::capi

@@ -22,7 +22,8 @@ double Softmax::entropy(const Candidates& candidates) const {
 Candidate best_possible(Candidates& candidates) {
     const Candidate best = candidates.best();
     if (best.logit == impossible)
-        fail(Status::invalid_argument, "no token can be chosen: every logit is NaN or minus infinity");
+        fail(Status::invalid_argument, "no token can be chosen: every logit is NaN or minus infinity. If the weights "
+                                       "may be damaged, load them with check_tensors");
     return best;
 }
 
