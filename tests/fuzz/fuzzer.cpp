@@ -86,11 +86,9 @@ std::string mutated_bytes(std::string bytes, size_t growth) {
 }
 
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
-    const std::map<std::string, Target> targets{{"gguf", gguf_target()},
-                                                {"tokenizer", tokenizer_target()},
-                                                {"grammar", grammar_target()},
-                                                {"state", state_target()},
-                                                {"calls", calls_target()}};
+    const std::map<std::string, Target> targets{{"gguf", gguf_target()},           {"config", config_target()},
+                                                {"tokenizer", tokenizer_target()}, {"grammar", grammar_target()},
+                                                {"state", state_target()},         {"calls", calls_target()}};
     const std::span arguments(*argv, *argc);
     target = targets.at(target_name = flag_value(arguments, "--target="));
     work = flag_value(arguments, "--work=");

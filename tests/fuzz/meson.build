@@ -2,6 +2,7 @@
 executable(
   'fuzzer',
   'calls.cpp',
+  'config.cpp',
   'context_calls.cpp',
   'contexts.cpp',
   'fuzzer.cpp',

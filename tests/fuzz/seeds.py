@@ -1,6 +1,7 @@
 """Writes the fuzzer's first inputs, and the sound files that its targets work with, from the tests' tiny models."""
 
 import ctypes
+import json
 import math
 import random
 import re
@@ -17,6 +18,8 @@ from families import case as families
 from llama import gguf
 from llama._native.gguf import Header
 from llama.convert import convert, convert_adapter
+from llama.convert.config import flattened, settings_of
+from llama.convert.projector import _with_flat_lists
 from llama.tools.imatrix_file import read_statistics, write_statistics
 from llama.tools.routes import write_trace
 from media import case as media
@@ -118,6 +121,17 @@ class Seeds:
                     for side in ["vision.", "audio."] if owner == "builder" else [""]:
                         keys[f"{architecture}.{side}{key}"] = values.get(getter, 2)
             gguf.write(self.path(f"gguf/keys-{layer}"), keys, tensors)
+
+    def write_configs(self):
+        configs = {name: settings_of(families.read_fixture(name)["saved_config"]) for name in families.all_cases()}
+        for name, case in media.all_cases().items():
+            more = {"processor": dict(case.write_files.preprocessor), "projection_width": 64}
+            configs[f"projector-{name}"] = flattened(dict(_with_flat_lists(json.loads(json.dumps(case.config | more)))))
+        sources = "".join(path.read_text() for path in sorted((TESTS.parent / "native").glob("m[eo]d*/**/*.cpp")))
+        names = re.findall(r'checkpoint\.(?:has|count|real|flag|alias)\("([\w.]+)"', sources)
+        configs["unusual-keys"] = flattened(dict.fromkeys(names, 2) | {"keep_draft_head": True})
+        for name, config in configs.items():
+            gguf.write(self.path(f"config/{name}"), config.metadata(), {})
 
     def write_vocabularies(self):
         others = ["wordpiece", "unigram", "sentencepiece", "gemma3", "gemma4", "rwkv"]
@@ -229,6 +243,7 @@ def write_seeds(folder):
         seeds = Seeds(folder, Path(scratch))
         seeds.write_files()
         seeds.write_unusual_keys()
+        seeds.write_configs()
         seeds.write_vocabularies()
         seeds.write_grammars()
         seeds.write_models()

@@ -52,6 +52,7 @@ void use_sequences(llama_context* context) {
         feed(context, {1}, seq);
         SUCCEEDS(llama_memory_seq_rewind(memory, seq, last - 1) >= 0);
         feed(context, {2, 3}, seq);
+        SUCCEEDS(llama_nextn_predict(context, seq, llama_memory_seq_pos_max(memory, seq) + 1, 4));
         llama_memory_seq_rm(memory, 2, 1, last / 2);
         llama_memory_seq_add(memory, 2, last / 2, -1, -1);
         feed(context, {4}, 2);
@@ -91,7 +92,8 @@ void prepare_states() {
             llama_context_params params = context_params();
             params.type_k = params.type_v = type;
             llama_context* const context = llama_init_from_model(model, params);
-            if (!context) continue; // Its heads are too narrow for the type.
+            if (!context) continue;         // Its heads are too narrow for the type.
+            llama_set_nextn(context, true); // if it has a head
             const std::vector<float> logits = logits_of_prompt(context);
             state_subjects.push_back({context, state_of(context), logits});
         }

@@ -87,7 +87,7 @@ struct Target {
     std::string (*mutated)(std::string input, Choices& chance) = nullptr; // or else libFuzzer changes bytes
 };
 
-Target gguf_target(), tokenizer_target(), grammar_target(), state_target(), calls_target();
+Target gguf_target(), config_target(), tokenizer_target(), grammar_target(), state_target(), calls_target();
 
 // Within the folder that seeds.py wrote.
 std::filesystem::path seed_path(const std::filesystem::path& name);
