@@ -176,7 +176,7 @@ void ContextCalls::edit_memory(Choices& choose) {
     default: llama_memory_clear(memory_, amount % 2), known_.fill(Tokens());
     }
 
-    if (!SUCCEEDS(llama_last_status() == LLAMA_STATUS_OK)) {
+    if (!explained(llama_last_status() == LLAMA_STATUS_OK, __FILE_NAME__, __LINE__)) {
         EXPECT(before.empty() || state_of(context()) == before, kind);
     } else if (changes_logits) {
         forget(seq);
