@@ -117,7 +117,7 @@ void Memory::shift(int seq, int begin, int end, const std::function<int64_t(int3
     }
     for (Cell& cell : std::span(cells).subspan(begin, n_moved)) {
         cell.position = static_cast<int32_t>(new_position(cell.position));
-        cell.lag = std::max(cell.lag - stale_lag, 0);
+        cell.lag = static_cast<int32_t>(std::clamp<int64_t>(int64_t{cell.lag} - stale_lag, 0, Cell::max_lag));
     }
     mark_edited(sequence, begin);
 }

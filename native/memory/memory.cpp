@@ -70,7 +70,8 @@ void Memory::show_pages(int seq, Run& run) const {
 void Memory::commit(int seq, std::span<const int32_t> positions, std::span<const int32_t> lags) noexcept {
     Sequence& sequence = sequences_[seq];
     for (size_t i = 0; i < positions.size(); ++i)
-        sequence.cells.push_back({new_serial(), positions[i], lags.empty() ? sequence.lag() : lags[i]});
+        sequence.cells.push_back(
+            {new_serial(), positions[i], lags.empty() ? sequence.lag() : std::min(lags[i], Cell::max_lag)});
 }
 
 void Memory::reserve_encoded(int seq, int length) {

@@ -167,7 +167,7 @@ private:
             const int lowest = std::max(sequence.next_position() - 1, 0);
             const int32_t position = in_.get_int("position", lowest, std::numeric_limits<int32_t>::max() - 1);
             sequence.cells.push_back(
-                {memory_.new_serial(), position, parts_.lags ? in_.get_int("lag", 0, max_count) : 0});
+                {memory_.new_serial(), position, parts_.lags ? in_.get_int("lag", 0, Cell::max_lag) : 0});
         }
         return length - n_shared;
     }

@@ -11,6 +11,8 @@ namespace llama {
 
 // The token in a slot. Slots have no gaps, and their positions never fall.
 struct Cell {
+    static constexpr int32_t max_lag = 1 << 30; // Only a crafted state comes near it.
+
     uint64_t serial; // only copies have it too, and only while they agree in this slot and all before it
     int32_t position;
     int32_t lag = 0; // how far RoPE takes the next token to be behind its position, after grids of vectors

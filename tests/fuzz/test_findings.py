@@ -2,13 +2,15 @@
 undefined behaviour may give the right result."""
 
 import ctypes
+import struct
+import zlib
 
 import numpy as np
 import pytest
 
 import llama
 from capi.binding import c, fails, refused, types
-from capi.session import load_model, new_context, with_fields
+from capi.session import load_model, new_context, session, with_fields
 from routes.traces import trace_of
 from text.vocabularies import ggml_keys, load
 
@@ -43,6 +45,20 @@ def test_a_negative_type(model, tiny_path):
     with fails(c.STATUS_UNSUPPORTED, "unknown type id 4294967295"):
         c.gguf_add_tensor(header, ctypes.byref(tensor))
     c.gguf_free(header)
+
+
+def test_a_shift_keeps_a_loaded_state_s_lags_within_their_limit(model):
+    """Moving the last two tokens adds the first one's lag to theirs."""
+    with session(model) as running:
+        assert running.decode([1, 2, 3], pos=[70, 71, 72]) == 0
+        cells = struct.pack("<6i", 70, 2**30, 71, 0, 72, 2**30)
+        body = running.save(0)[24:-4].replace(struct.pack("<3i", 70, 71, 72), cells, 1)
+        state = b"LLMSTATE" + struct.pack("<IIQ", 2, 1, 24 + len(body) + 4) + body
+        assert running.load(state + struct.pack("<I", zlib.crc32(state)), 0), c.last_error()
+
+        c.memory_seq_add(running.memory, 0, 71, -1, 1)
+        assert struct.pack("<6i", 70, 2**30, 72, 2**30, 73, 2**30) in (shifted := running.save(0))
+        assert running.load(shifted, 0) == len(shifted)
 
 
 def test_a_message_shows_no_raw_bytes_of_a_merge(tmp_path):
