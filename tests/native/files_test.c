@@ -75,6 +75,12 @@ static void check_refusals(void) {
     struct llama_gguf* const opened = llama_gguf_open(MODEL);
     CHECK_FAILS(write_model(MODEL), IO, "in use");
     llama_gguf_free(opened);
+
+    /* A plug-in's first error, that it finds no driver, must keep its cause. */
+    struct llama_model_params params = llama_model_default_params();
+    params.device = "cuda:99";
+    CHECK_FAILS(llama_model_load_from_file(MODEL, params), BACKEND, "cuda");
+    CHECK(!strstr(llama_last_error(), "(error 0)"));
 #endif
 }
 

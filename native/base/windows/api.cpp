@@ -48,8 +48,9 @@ std::wstring full_path(const std::wstring& path) {
 }
 
 std::error_code last_error() {
+    const DWORD code = GetLastError(); // First, since making the category clears it.
     static const Category category;
-    switch (const DWORD code = GetLastError()) {
+    switch (code) {
     case ERROR_FILE_NOT_FOUND:
     case ERROR_PATH_NOT_FOUND:
     case ERROR_INVALID_NAME: return std::make_error_code(std::errc::no_such_file_or_directory);
