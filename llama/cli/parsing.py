@@ -112,7 +112,7 @@ def _sort_words(args: list[str], flags: dict[str, bool]) -> tuple[list[str], lis
 
 def _unknown(name: str, later: list[str], flags: dict[str, bool]) -> UsageError:
     """A command line of llama.cpp's is told of all that it must lose, and not of one flag a try."""
-    if name in NEEDLESS and "--ctx-size" in flags:
+    if name in NEEDLESS and ("--ctx-size" in flags or "-ngl" in flags):
         names = dict.fromkeys(word for word in [name, *later] if word in NEEDLESS and word not in flags)
         return UsageError(f"leave out {'; '.join(f'{each}, since {NEEDLESS[each]}' for each in names)}")
     close = get_close_matches(name, [flag for flag in flags if len(flag) > 2], n=1, cutoff=0.75)
