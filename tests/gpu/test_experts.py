@@ -17,6 +17,8 @@ from llama.tools.routes import Cache, Recorder, replay
 from memory.kinds import error_of
 from support.tiny_models import write_tiny_model
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"n_ctx": 192, "n_ubatch": 16}
 TOKENS = some_tokens(192)
 CLOSE = 5e-3

@@ -8,6 +8,8 @@ from memory.kinds import error_of
 from speculation.heads import write_model
 from support.tiny_models import write_tiny_model
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"n_ctx": 64, "n_ubatch": 16}
 
 

@@ -11,6 +11,8 @@ from llama.tools.profile import probe_device
 from load.test_load import bench  # noqa: F401
 from support.tiny_models import write_tiny_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def experts(tmp_path_factory):
