@@ -225,7 +225,14 @@ def test_the_end_of_a_block_waits_even_after_close(endless):
         list(stream)
 
 
-def test_memory_returns_though_closing_has_ended_a_call(endless):
+@pytest.mark.parametrize("while_submitting", [False, True])
+def test_memory_returns_though_closing_has_ended_a_call(endless, monkeypatch, while_submitting):
+    def submit_and_wait(worker, job, submit=Worker.submit, **options):
+        submit(worker, job, **options)
+        worker.join()
+
+    if while_submitting:
+        monkeypatch.setattr(Worker, "submit", submit_and_wait)
     model = llama.Model(endless.path)
     engine, handle = llama.Engine(model, n_threads=1), weakref.ref(handle_of(model))
     with llama.Sampler(model, logits_processors=[lambda *_: engine.close()]) as sampler:
