@@ -1,10 +1,12 @@
 """What tools and constraints both know of JSON Schema. Unlike `constraints`, it does not load llguidance."""
 
+import re
 from typing import Any
 from urllib.parse import unquote
 
 # They say what a string is for, not what it holds.
 FREE_FORMATS = ("binary", "password", "path", "file-path", "directory-path")
+_INDEX = re.compile("0|[1-9][0-9]{0,17}")
 
 
 def pointed_at(reference: object, root: dict[str, Any]) -> object:
@@ -14,6 +16,7 @@ def pointed_at(reference: object, root: dict[str, Any]) -> object:
     target: object = root
     for step in unquote(reference).split("/")[1:]:
         if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+            target = target[int(step)] if _INDEX.fullmatch(step) and int(step) < len(target) else None
+        else:
+            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
     return target

@@ -1,6 +1,8 @@
 """What llguidance would take and then enforce only loosely, compile for minutes, or overflow its stack on."""
 
-from llama.constraints.subschemas import DEFINITIONS, Schema, children, pointer, referent, subschemas
+from collections.abc import Callable
+
+from llama.constraints.subschemas import DEFINITIONS, Schema, children, pointer, referent, walk
 from llama.errors import GrammarError
 
 MAX_BYTES = 4 << 20
@@ -27,24 +29,33 @@ def regex_fault(pattern: str) -> str | None:
     return f"it has more than {MAX_REPETITIONS} repetitions" if count > MAX_REPETITIONS else None
 
 
-def check_limits(root: Schema) -> None:
-    parts = subschemas(root)
-    for path, schema in parts:
-        for keyword, value in schema.items():
-            if reason := _fault(schema, keyword, value):
-                raise refusal(pointer(path, keyword), reason)
+def check_sizes(root: Schema) -> None:
+    """It stops at the first that is too large, so it comes before anything else that walks the schema."""
+    parts = _check_keywords(root, _size_fault)
     # Where a reference by name or address leads is not worked out here, so it might be through every schema.
-    is_opaque = any(not f"{schema.get('$ref', '#')}/".startswith("#/") for _, schema in parts)
+    is_opaque = any(not f"{schema.get('$ref', '#')}/".startswith("#/") for schema in parts)
     if (len(parts) if is_opaque else _longest_chain(root)) > MAX_CHAIN:
         raise refusal("#", f"its references lead more than {MAX_CHAIN} schemas deep" + ", or may" * is_opaque)
 
 
-def _fault(schema: Schema, keyword: str, value: object) -> str | None:
-    required = schema["required"] if isinstance(schema.get("required"), list) else []
+def check_strictness(root: Schema) -> None:
+    _check_keywords(root, _looseness)
+
+
+def _check_keywords(root: Schema, fault_of: Callable[[Schema, str, object], str | None]) -> list[Schema]:
+    """Returns the schemas that it has checked."""
+    parts = []
+    for path, schema in walk(root):
+        parts.append(schema)
+        for keyword, value in schema.items():
+            if reason := fault_of(schema, keyword, value):
+                raise refusal(pointer(path, keyword), reason)
+    return parts
+
+
+def _size_fault(schema: Schema, keyword: str, value: object) -> str | None:
     match keyword, value:
-        case "minProperties", int(least) if least > len(required) + 1:
-            return "nothing keeps properties that are not required from repeating"
-        case "properties", dict(properties) if len(properties) > len(required) + MAX_OPTIONAL:
+        case "properties", dict(properties) if len(properties) > _n_required(schema) + MAX_OPTIONAL:
             return f"more than {MAX_OPTIONAL} are optional"
         case "required", list(names) if len(names) > MAX_REQUIRED:
             return f"more than {MAX_REQUIRED} are required"
@@ -56,9 +67,19 @@ def _fault(schema: Schema, keyword: str, value: object) -> str | None:
             return regex_fault(pattern)
         case "patternProperties", dict(patterns):
             return next(filter(None, map(regex_fault, patterns)), None)
+    return None
+
+
+def _looseness(schema: Schema, keyword: str, value: object) -> str | None:
+    if keyword == "minProperties" and isinstance(value, int) and value > _n_required(schema) + 1:
+        return "nothing keeps properties that are not required from repeating"
     if keyword in ("const", "enum", "multipleOf", *BOUNDS) and not _is_exact(value):
         return "integers are exact only below 2^53"
     return None
+
+
+def _n_required(schema: Schema) -> int:
+    return len(names) if isinstance(names := schema.get("required"), list) else 0
 
 
 def _n_joined(schema: object) -> int:

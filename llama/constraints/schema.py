@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping
 
 from llama.constraints.guidance import fault_of
-from llama.constraints.limits import MAX_BYTES, MAX_DEPTH, check_limits, refusal
+from llama.constraints.limits import MAX_BYTES, MAX_DEPTH, check_sizes, check_strictness, refusal
 from llama.constraints.mistakes import check_mistakes
 from llama.constraints.narrowing import close_objects, make_enforceable, require_tags
 from llama.constraints.subschemas import DEFINITIONS, HOLDERS, Schema, pointer, subschemas
@@ -16,6 +16,7 @@ from llama.errors import GrammarError
 # Bounded, or a model that is kept from what it would say may write spaces for ever.
 _WHITESPACE = r"\x20|\n[\x20\t]{0,40}"
 _NAMES = {"$id", "id", "$anchor", "$schema"}  # References may need them.
+_TOO_DEEP = f"it nests more than {MAX_DEPTH} deep"
 
 
 def lark_json(schema: object) -> str:
@@ -35,7 +36,9 @@ def _as_text(schema: object) -> str:
     if isinstance(schema, str):
         try:
             schema = json.loads(schema.removeprefix("\ufeff"))
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise GrammarError(f"the JSON schema cannot be read: {_TOO_DEEP}") from None
+        except ValueError as error:
             raise GrammarError(f"the JSON schema is not valid JSON: {error}") from None
     elif isinstance(schema, type) and hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema()
@@ -68,7 +71,7 @@ def _plain(value: object, levels_left: int) -> object:
     if not isinstance(value, (Mapping, list, tuple)):
         return value
     if levels_left == 0:
-        raise ValueError(f"it nests more than {MAX_DEPTH} deep")
+        raise ValueError(_TOO_DEEP)
     if isinstance(value, Mapping):
         return {key: _plain(item, levels_left - 1) for key, item in value.items()}
     return [_plain(item, levels_left - 1) for item in value]
@@ -76,12 +79,13 @@ def _plain(value: object, levels_left: int) -> object:
 
 @functools.lru_cache(maxsize=256)
 def _compiled(text: str) -> str:
-    check_mistakes(json.loads(text))
+    loose = json.loads(text)
+    check_sizes(loose)
+    check_mistakes(loose)
 
     # Whether the branches of a oneOf exclude each other must be shown before their objects are closed.
-    loose = json.loads(text)
     make_enforceable(loose)
-    check_limits(loose)
+    check_strictness(loose)
     require_tags(loose)
     _check(loose)
 

@@ -32,18 +32,23 @@ def children(schema: Schema, path: str = "#", skipped: frozenset[str] = frozense
         yield from ((place, item) for place, item in found if isinstance(item, dict))
 
 
-def subschemas(root: Schema, skipped: frozenset[str] = frozenset()) -> list[tuple[str, Schema]]:
+def walk(root: Schema, skipped: frozenset[str] = frozenset()) -> Iterator[tuple[str, Schema]]:
     """The schema, all within it, and whatever else of it they refer to, in the order of the text."""
-    found: dict[int, tuple[str, Schema]] = {}
+    seen: set[int] = set()
     pending, referred = [("#", root)], list[tuple[str, Schema]]()
     while pending or referred:
         path, schema = (pending or referred).pop()
-        if id(schema) not in found:
-            found[id(schema)] = path, schema
+        if id(schema) not in seen:
+            seen.add(id(schema))
+            yield path, schema
             pending += reversed(list(children(schema, path, skipped)))
             if (target := referent(schema, root)) is not None:
                 referred.append((schema["$ref"], target))
-    return list(found.values())
+
+
+def subschemas(root: Schema, skipped: frozenset[str] = frozenset()) -> list[tuple[str, Schema]]:
+    """A whole walk, for those who then edit what it found."""
+    return list(walk(root, skipped))
 
 
 def referent(schema: Schema, root: Schema) -> Schema | None:

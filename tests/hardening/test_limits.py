@@ -10,6 +10,7 @@ import soundfile
 
 import llama
 from adapters.test_adapters import write_gguf_adapter
+from grammar.test_constraints import chained
 from hardening.processes import confined, linux_only
 from media.case import write_model
 from media.test_audio_files import flac_claiming, saved, tone
@@ -118,6 +119,39 @@ def test_checkpoints(write, tmp_path, monkeypatch):
     write("config/config.json", 2**31)
     write("tokenizer/tokenizer.json", 2**31)
     check("import llama, llama.convert.conversion", "llama.Model", cases)
+
+
+@pytest.mark.slow
+def test_constraints(write, path_of):
+    """Each is about as large as a constraint's text may be."""
+
+    def case(name, **options):
+        return write(name, json.dumps(options).encode())
+
+    setup = f"""
+import llama, pathlib
+model = llama.Model({str(path_of("full"))!r})
+llama.Sampler(model, json_schema={{}})
+def constrain(path):
+    llama.Sampler(model, **json.loads(pathlib.Path(path).read_text()))
+"""
+    names = list(map(str, range(200_000)))
+    cases = {
+        case("parentheses", grammar="root ::= " + "(" * 4_000_000): "at most 256 deep",
+        case("signs", grammar="root ::= [a]" + "?" * 4_000_000): "at most 4 repetitions",
+        case("count", grammar="root ::= [a]{" + "9" * 4_000_000 + "}"): "at most 1000000000",
+        case("instructions", grammar="root ::= " + "[^a]" * 1_000_000): "instructions",
+        case("levels", json_schema='{"items":' * 400_000 + "{}" + "}" * 400_000): "more than 120 deep",
+        case("chain", json_schema=chained(50_000)): "more than 400",
+        case("list", json_schema={"anyOf": [{"$ref": f"#/anyOf/{i + 1}"} for i in range(50_000)]}): "more than 400",
+        case("optional", json_schema={"properties": dict.fromkeys(names, True)}): "2000",
+        case("required", json_schema={"required": names}): "2000",
+        case("patterns", json_schema={"patternProperties": dict.fromkeys(names, True)}): "100 patterns",
+        case("parts", json_schema={"allOf": [{"type": "null"}] * 200_000}): "more than 500",
+        case("repetitions", regex="a?" * 2_000_000): "5000 repetitions",
+        case("groups", regex="(a)" * 1_000_000): "5000 groups",
+    }
+    check(setup, "constrain", cases)
 
 
 @pytest.mark.slow
