@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from llama.engine.worker import Job, Worker
-from llama.errors import ClosedError
 from llama.generation.request import Request
 from llama.generation.results import Chunk, Completion, join_chunks
 from llama.generation.stepper import Outcome
@@ -75,11 +74,7 @@ class Batch:
     def _submit(self, index: int, request: Request) -> None:
         post = self._post
         self._jobs[index] = Job(request, lambda outcome: post((index, outcome)), streams=False)
-        try:
-            self._worker.submit(self._jobs[index], may_refuse=not self._order.is_list)
-        except ClosedError as error:
-            del request  # Like the frames below, it would keep the closed engine's memory.
-            raise error.with_traceback(None) from None
+        self._worker.submit(self._jobs[index], may_refuse=not self._order.is_list)
 
     def _leave(self) -> None:
         for job in self._jobs.values():

@@ -77,19 +77,11 @@ class Worker:
         if threading.current_thread() is self._thread:
             raise RuntimeError("a sampler's function cannot use the engine that runs it")
         with self._lock:
-            if self._why_closed:
-                raise ClosedError(self._why_closed)
-            if may_refuse and self._is_full():
-                self._counts["refused"] += 1
-                raise QueueFullError(
-                    f"the engine is full: it takes {self.n_parallel} requests to run and {self._max_queued} to wait"
-                )
-            if self._thread is None or not self._thread.is_alive():
-                thread = threading.Thread(target=self._work, name="llama-engine", daemon=True)
-                thread.start()
-                self._thread = self._latest_thread = thread
-            self._jobs[job.request] = job
-            self._arrivals.append(job.request)
+            if not self._why_closed:
+                self._take_in(job, may_refuse)
+                return
+        # It ends as a job does that came just in time. Were it raised here, its traceback would keep the model.
+        job.deliver([ClosedError(self._why_closed)])
 
     def counters(self) -> EngineCounters:
         scheduler = self._scheduler
@@ -125,6 +117,19 @@ class Worker:
             self._why_closed = "the engine had requests when this process was forked: make another"
             for job in self._jobs.values():
                 job.deliver([ClosedError(self._why_closed)])
+
+    def _take_in(self, job: Job, may_refuse: bool) -> None:
+        if may_refuse and self._is_full():
+            self._counts["refused"] += 1
+            raise QueueFullError(
+                f"the engine is full: it takes {self.n_parallel} requests to run and {self._max_queued} to wait"
+            )
+        if self._thread is None or not self._thread.is_alive():
+            thread = threading.Thread(target=self._work, name="llama-engine", daemon=True)
+            thread.start()
+            self._thread = self._latest_thread = thread
+        self._jobs[job.request] = job
+        self._arrivals.append(job.request)
 
     def _is_full(self) -> bool:
         most = self.n_parallel + self._max_queued

@@ -243,6 +243,20 @@ def test_memory_returns_though_closing_has_ended_a_call(endless, monkeypatch, wh
     assert caught.value.__traceback__  # It is still held.
 
 
+def test_memory_returns_though_closing_has_overtaken_a_stream(endless, monkeypatch):
+    def close_and_submit(worker, job, submit=Worker.submit):
+        engine.close()
+        submit(worker, job)
+
+    monkeypatch.setattr(Worker, "submit", close_and_submit)
+    with llama.Model(endless.path) as model:
+        engine, handle = llama.Engine(model, n_threads=1), weakref.ref(handle_of(model))
+    with pytest.raises(llama.ClosedError) as caught:
+        next(engine.stream("a"))
+    assert handle() is None
+    assert caught.value.__traceback__
+
+
 def test_ctrl_c_while_the_thread_starts_leaves_no_second_one(engine, endless, monkeypatch):
     late = []
 
