@@ -14,9 +14,9 @@ from llama._arguments import INT32_MAX
 from llama._native.library import max_sequences, system_info, version
 from llama.cli import options
 from llama.cli.groups import with_flags
-from llama.cli.loading import MAX_CLIENTS, MAX_WORDS, LoadFlags, load_flags, load_server
 from llama.cli.parsing import UsageError
 from llama.cli.placing import load_model, model_arguments
+from llama.cli.server_load import MAX_CLIENTS, MAX_WORDS, LoadFlags, load_flags, load_server
 from llama.cli.streams import note
 from llama.context import Context
 from llama.tools.bench import measure
