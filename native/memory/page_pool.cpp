@@ -25,7 +25,12 @@ void PagePool::drop(PageId page) {
 void PagePool::make_private(PageId& page) {
     if (users_[page] == 1) return;
     const PageId own = take();
-    store_->copy_page(pool_, page, own);
+    try {
+        store_->copy_page(pool_, page, own);
+    } catch (...) {
+        drop(own);
+        throw;
+    }
     drop(std::exchange(page, own));
 }
 

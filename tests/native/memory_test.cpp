@@ -16,13 +16,17 @@ class FakeStore final : public PageStore {
 public:
     ByPool<std::vector<std::array<uint64_t, page_slots>>> pages;
     bool failing = false;
+    bool fails_to_copy = false;
     int n_writes_left = -1; // before one fails, as a GPU's may
 
     void add_page(Pool pool) override {
         if (failing && ++n_added_ % 3 == 0) fail(Status::out_of_memory, "no page");
         pages[pool].emplace_back().fill(~uint64_t{0});
     }
-    void copy_page(Pool pool, PageId from, PageId to) override { pages[pool].at(to) = pages[pool].at(from); }
+    void copy_page(Pool pool, PageId from, PageId to) override {
+        if (fails_to_copy) fail(Status::backend, "no device");
+        pages[pool].at(to) = pages[pool].at(from);
+    }
     void zero_page(Pool pool, PageId page) override { pages[pool].at(page) = {}; }
     void release_pages() override { pages = {}; }
     void read_slot(Pool pool, PageId page, int slot, std::byte* out) const override {
@@ -201,4 +205,22 @@ TEST(an_edit_that_a_device_breaks_off_leaves_only_sound_tokens) {
         trial.verify(0);
         trial.verify_no_leak();
     }
+}
+
+TEST(a_copy_that_fails_loses_no_page) {
+    FakeStore store;
+    PagePool pool(store, Pool::full, sizeof(uint64_t));
+    const PageId shared = pool.take();
+    pool.share(shared);
+    store.fails_to_copy = true;
+    for (int i = 0; i < 3; ++i) {
+        PageId page = shared;
+        try {
+            pool.make_private(page);
+            CHECK(false, "it did not fail");
+        } catch (const Error&) {
+            CHECK(page == shared);
+        }
+    }
+    CHECK(store.pages[Pool::full].size() == 2, store.pages[Pool::full].size());
 }
