@@ -7,6 +7,7 @@ project(
   meson_version: '>=1.3',
   default_options: [
     'buildtype=release',
+    'b_ndebug=if-release',
     'cpp_std=c++20',
     'c_std=c99',
     'warning_level=2',
@@ -34,6 +35,10 @@ if is_windows
     # There GCC spills AVX registers with aligned moves to a stack that it does not align. This needs binutils 2.38.
     add_project_arguments('-Wa,-muse-unaligned-vector-move', language: 'cpp')
   endif
+endif
+
+if get_option('native_tests')
+  add_project_arguments('-D_GLIBCXX_ASSERTIONS=1', language: 'cpp')
 endif
 
 if get_option('emulate_tiers')
