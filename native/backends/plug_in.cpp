@@ -39,8 +39,8 @@ std::string find_module(std::string_view api) {
 
 gpu::Driver& load_driver(std::string_view api) {
     const std::string path = find_module(api);
-    void* const module = open_module(path);
-    if (!module) fail(Status::backend, "its plug-in does not load: ", module_error());
+    const auto [module, why_not] = open_module(path);
+    if (!module) fail(Status::backend, "its plug-in does not load: ", why_not);
     auto* const find_driver = reinterpret_cast<gpu::FindDriver*>(find_symbol(module, gpu::find_driver_symbol));
     gpu::Driver* const driver = find_driver ? find_driver(LLAMA_VERSION) : nullptr;
     if (!driver) fail(Status::backend, "'", path, "' is not a plug-in of version ", LLAMA_VERSION);

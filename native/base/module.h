@@ -11,11 +11,13 @@ inline constexpr char module_suffix[] = ".dll";
 inline constexpr char module_suffix[] = ".so";
 #endif
 
-// By its absolute path, or by its bare name where the system keeps such things. Null if it does not load.
-void* open_module(const std::string& name);
+struct OpenedModule {
+    void* handle; // null if it does not load
+    std::string why_not;
+};
 
-// Why this thread's last open_module failed.
-std::string module_error();
+// By its absolute path, or by its bare name where the system keeps such things.
+OpenedModule open_module(const std::string& name);
 
 // Null if it has no such symbol.
 void* find_symbol(void* module, const char* name);

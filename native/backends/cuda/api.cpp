@@ -36,8 +36,8 @@ const char* meaning_of(CUresult result) {
 } // namespace
 
 void* Api::open_library() {
-    void* library = open_module(driver_name);
-    if (!library) fail(Status::backend, "no NVIDIA driver was found (", module_error(), ")");
+    const auto [library, why_not] = open_module(driver_name);
+    if (!library) fail(Status::backend, "no NVIDIA driver was found (", why_not, ")");
     return library;
 }
 

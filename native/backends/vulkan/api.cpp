@@ -12,8 +12,8 @@ constexpr char loader_name[] = "libvulkan.so.1";
 #endif
 
 Api load_api() {
-    void* loader = open_module(loader_name);
-    if (!loader) fail(Status::backend, "no Vulkan loader was found (", module_error(), ")");
+    const auto [loader, why_not] = open_module(loader_name);
+    if (!loader) fail(Status::backend, "no Vulkan loader was found (", why_not, ")");
     const auto address_of = reinterpret_cast<PFN_vkGetInstanceProcAddr>(find_symbol(loader, "vkGetInstanceProcAddr"));
 
     Api loaded;

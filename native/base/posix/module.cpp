@@ -11,8 +11,6 @@
 namespace llama {
 namespace {
 
-thread_local bool last_was_cut_short = false;
-
 // Linux's loader maps what a file's headers describe without asking its size, and dies on touching what is missing.
 bool is_cut_short([[maybe_unused]] const std::string& path) {
 #ifdef __linux__
@@ -37,15 +35,12 @@ bool is_cut_short([[maybe_unused]] const std::string& path) {
 
 } // namespace
 
-void* open_module(const std::string& name) {
-    last_was_cut_short = name.find('/') != std::string::npos && is_cut_short(name);
-    return last_was_cut_short ? nullptr : dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-}
-
-std::string module_error() {
-    if (last_was_cut_short) return "the file is cut short (truncated): install it again";
+OpenedModule open_module(const std::string& name) {
+    if (name.find('/') != std::string::npos && is_cut_short(name))
+        return {nullptr, "the file is cut short (truncated): install it again"};
+    if (void* const module = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return {module, ""};
     const char* const error = dlerror();
-    return error ? error : "unknown error";
+    return {nullptr, error ? error : "unknown error"};
 }
 
 void* find_symbol(void* module, const char* name) { return dlsym(module, name); }

@@ -4,20 +4,17 @@
 
 namespace llama {
 
-void* open_module(const std::string& name) {
+OpenedModule open_module(const std::string& name) {
     const bool is_bare = name.find_first_of("/\\") == std::string::npos;
     const std::wstring wide = is_bare ? windows::widen(name) : windows::full_path(windows::widen(name));
     // The default folders leave out the current one, which may hold anybody's files. A failure must show no dialog.
     DWORD mode;
     SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);
     const HMODULE module = LoadLibraryExW(wide.c_str(), nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
-    const DWORD error = GetLastError();
+    const std::error_code error = windows::last_error();
     SetThreadErrorMode(mode, nullptr);
-    SetLastError(error);
-    return module;
+    return {module, module ? "" : error.message()};
 }
-
-std::string module_error() { return windows::last_error().message(); }
 
 void* find_symbol(void* module, const char* name) {
     return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(module), name));
