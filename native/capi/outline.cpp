@@ -116,8 +116,7 @@ llama_status llama_outline_plan(llama_outline* outline, const llama_context_para
         placement::Wishes wishes{.context = demand_of(*not_null(context, "context")),
                                  .expert_cache = gpu::CacheMode::background,
                                  .shortest_segment = 0};
-        int& n_ctx = wishes.context.n_ctx;
-        if (n_ctx == 0) n_ctx = std::min(model.sizes().n_ctx_train, placement::Demand::usual_n_ctx);
+        wishes.context.settle_length(model.sizes().n_ctx_train);
         std::vector<size_t> room;
         for (const llama_device& gpu : std::span(n_gpus > 0 ? not_null(gpus, "gpus") : gpus, n_gpus)) {
             room.push_back(placement::room_in(gpu.total_bytes, gpu.free_bytes));

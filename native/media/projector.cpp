@@ -23,7 +23,7 @@ Projector::Projector(gguf::File file, bool check_values) : file_(std::move(file)
         } catch (const Error& error) {
             obstacle = side.lack = error.what();
             // The other encoder is of use without this one.
-            for (const char* prefix : {"mm.", modality == Modality::image ? "v." : "a."}) weights_.ignore(prefix);
+            for (const char* prefix : {"mm.", tower_prefix(modality)}) weights_.ignore(prefix);
         }
         if (!family) continue;
         side.builder = std::make_unique<Builder>(file_, weights_, modality, family->has_layers);

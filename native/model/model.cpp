@@ -19,8 +19,7 @@ Model::Model(const gguf::File& file, int n_tokens)
 void Model::load(placement::Request request, const LoadOptions& options, bool check_values) {
     if (check_values) weights_.require_finite();
 
-    int& n_ctx = request.wishes.context.n_ctx;
-    if (n_ctx == 0) n_ctx = std::min(sizes_.n_ctx_train, placement::Demand::usual_n_ctx);
+    request.wishes.context.settle_length(sizes_.n_ctx_train);
     placement_.emplace(whole_, draft_head_ ? &*draft_head_ : nullptr, request, options);
     if (residence().reads_source()) {
         for (const UsedWeight& used : weights_of(whole_)) {

@@ -9,9 +9,7 @@ namespace llama::placement {
 
 // The context to leave room for, which takes its memory only as it fills.
 struct Demand {
-    static constexpr int usual_n_ctx = 8192;
-
-    int n_ctx = 0; // Model takes 0 for the usual, or its own length if that is less
+    int n_ctx = 0; // until settle_length(), 0 is the usual
     int n_ubatch = 512;
     int n_sequences = 1;
     int n_checkpoints = 8;
@@ -20,6 +18,11 @@ struct Demand {
     Type value_type = Type::f16;
     bool all_logits = false; // of a whole micro-batch
     bool drafts = false;     // with the model's multi-token head
+
+    void settle_length(int n_ctx_train) {
+        constexpr int usual = 8192;
+        if (n_ctx == 0) n_ctx = std::min(n_ctx_train, usual);
+    }
 
     // The most that a micro-batch has. An encoder reads a whole text at once.
     int n_rows(const Graph& graph) const { return graph.n_encoder_ops > 0 ? n_ctx : std::min(n_ubatch, n_ctx); }
