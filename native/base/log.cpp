@@ -16,7 +16,7 @@ void emit(LogLevel level, const std::string& message, bool wanted_on_stderr) {
     if (sink.write) {
         sink.write(level, line.c_str(), sink);
     } else if (wanted_on_stderr) {
-        std::fputs(line.c_str(), stderr);
+        std::fprintf(stderr, "llama: %s", line.c_str());
     }
 }
 
