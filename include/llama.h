@@ -82,7 +82,8 @@ enum llama_status {
     LLAMA_STATUS_BACKEND = 8, /* A device is absent or has failed. */
     LLAMA_STATUS_ABORTED = 9, /* A callback asked to stop. */
     LLAMA_STATUS_INTERNAL = 10,
-    LLAMA_STATUS_GRAMMAR = 11, /* A constraint is malformed, is too costly to match, or forbids a token. */
+    LLAMA_STATUS_GRAMMAR = 11,       /* A constraint is malformed, is too costly to match, or forbids a token. */
+    LLAMA_STATUS_DEVICE_MEMORY = 12, /* A GPU, or its budget, has no room for this. It may have room for less. */
 };
 
 /* This thread's latest failure. A call that succeeds leaves both as they are. The text is never NULL, and holds until
@@ -561,7 +562,7 @@ LLAMA_API void llama_batch_free(struct llama_batch batch);
  *    1  the context is full; nothing was added
  *    2  aborted; the finished micro-batches stay (see llama_memory_seq_pos_max)
  *   -1  the batch is invalid; nothing was added
- *   -2  out of memory; the finished micro-batches stay
+ *   -2  out of memory, on the host or a GPU; the finished micro-batches stay
  *   -3  any other failure; likewise */
 LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch batch);
 /* Runs whole sequences through the model's encoder, and returns as llama_decode does. Each sequence's tokens lie

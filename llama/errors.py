@@ -1,8 +1,5 @@
 """What can go wrong. A wrong argument is a plain ValueError or TypeError."""
 
-# The library has one status for all of a device's failures. These are its words for a shortage, and the drivers'.
-_SHORTAGES = ("out of memory", "of its budget of", "MiB in one piece", "too large for a GPU")
-
 
 class LlamaError(Exception):
     """The base of this package's errors."""
@@ -54,7 +51,3 @@ class GrammarError(LlamaError, ValueError):
 
 class ClosedError(LlamaError):
     """An object was used after its close()."""
-
-
-def backend_error(message: str) -> BackendError:
-    return DeviceMemoryError(message) if any(words in message for words in _SHORTAGES) else BackendError(message)

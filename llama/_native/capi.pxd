@@ -40,6 +40,7 @@ cdef extern from "llama.h" nogil:
         LLAMA_STATUS_ABORTED
         LLAMA_STATUS_INTERNAL
         LLAMA_STATUS_GRAMMAR
+        LLAMA_STATUS_DEVICE_MEMORY
 
     const char *llama_last_error()
     llama_status llama_last_status()

@@ -22,6 +22,7 @@ enum class Status {
     aborted,
     internal,
     grammar,
+    device_memory,
 };
 
 // The one exception that the core throws. Its message is for users: one line that names the cause.
@@ -30,6 +31,7 @@ class [[gnu::visibility("default")]] Error : public std::runtime_error {
 public:
     Error(Status status, const std::string& message) : std::runtime_error(message), status_(status) {}
     Status status() const { return status_; }
+    bool is_of_device() const { return status_ == Status::backend || status_ == Status::device_memory; }
 
 private:
     Status status_;

@@ -71,7 +71,8 @@ int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)
     case LLAMA_STATUS_CONTEXT_FULL: return 1;
     case LLAMA_STATUS_ABORTED: return 2;
     case LLAMA_STATUS_INVALID_ARGUMENT: return -1;
-    case LLAMA_STATUS_OUT_OF_MEMORY: return -2;
+    case LLAMA_STATUS_OUT_OF_MEMORY:
+    case LLAMA_STATUS_DEVICE_MEMORY: return -2;
     default: return -3;
     }
 }

@@ -2,7 +2,6 @@ import pytest
 
 import llama
 from engine.driving import Driver, sampler_of, some_tokens
-from llama.errors import backend_error
 from support.tiny_models import CHATML
 
 KINDS = ["full", "window", "recurrent", "hybrid"]
@@ -145,21 +144,13 @@ def test_when_the_machine_runs_out_fewer_run(model_of, error):
     assert len(driver.chunks[greedy]) == 101
 
 
-@pytest.mark.parametrize(
-    ("message", "is_shortage"),
-    [
-        ("vulkan:0 cannot allocate 2 MiB for the KV cache: 9 MiB of its budget of 10 MiB is in use", True),
-        ("Vulkan could not submit: the device is out of memory", True),
-        ("CUDA could not launch: an illegal memory access was encountered (error 700)", False),
-        ("vulkan:0 cannot allocate 2 MiB for the KV cache: Vulkan could not allocate: the device was lost", False),
-    ],
-)
-def test_only_a_shortage_is_tried_again(model_of, message, is_shortage):
+@pytest.mark.parametrize(("error", "is_shortage"), [(llama.DeviceMemoryError, True), (llama.BackendError, False)])
+def test_only_a_shortage_is_tried_again(model_of, error, is_shortage):
     driver = Driver(model_of("full"))
     requests = [driver.add([token], max_tokens=9) for token in (1, 2)]
 
     def fail():
-        raise backend_error(message)
+        raise error("the device cannot")
 
     driver.fails = fail
     driver.run(1)

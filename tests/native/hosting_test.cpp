@@ -142,7 +142,7 @@ bool fails_on_the_backend(const auto& body) {
     try {
         body();
     } catch (const Error& error) {
-        if (error.status() != Status::backend) throw;
+        if (!error.is_of_device()) throw;
         return true;
     }
     return false;

@@ -84,7 +84,9 @@ std::string explain(CUresult result);
 // `purpose` follows "could not".
 template <class... Parts>
 void check(CUresult result, const Parts&... purpose) {
-    if (result != CUDA_SUCCESS) fail(Status::backend, "CUDA could not ", purpose..., ": ", explain(result));
+    if (result == CUDA_SUCCESS) return;
+    const Status status = result == CUDA_ERROR_OUT_OF_MEMORY ? Status::device_memory : Status::backend;
+    fail(status, "CUDA could not ", purpose..., ": ", explain(result));
 }
 
 } // namespace llama::cuda

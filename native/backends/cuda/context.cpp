@@ -6,10 +6,7 @@ namespace llama::cuda {
 
 Context::Context(CUdevice device) : device_(device) {
     gpu::Lifetime::require();
-    const CUresult result = api().cuDevicePrimaryCtxRetain(&handle_, device);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        throw NoRoom(Status::backend, concat("CUDA could not open the device: ", explain(result)));
-    check(result, "open the device");
+    check(api().cuDevicePrimaryCtxRetain(&handle_, device), "open the device");
 }
 
 Context::~Context() {

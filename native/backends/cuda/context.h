@@ -13,11 +13,6 @@ public:
     Context(const Context&) = delete;
     ~Context();
 
-    // Thrown if the device has too little memory left for a context.
-    struct NoRoom : Error {
-        using Error::Error;
-    };
-
     // Makes the context this thread's for a scope, and then gives the host program its own back.
     class Scope {
     public:

@@ -34,7 +34,8 @@ private:
         size_t free = 0, total = 0;
         check(api().cuMemGetInfo(&free, &total), "measure the device's free memory");
         return free;
-    } catch (const Context::NoRoom&) {
+    } catch (const Error& error) {
+        if (error.status() != Status::device_memory) throw;
         return 0;
     }
 

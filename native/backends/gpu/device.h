@@ -1,5 +1,5 @@
 // What a GPU's plug-in provides: memory, and a way to run lists of kernels. All else, copies too, is built on that.
-// A failure is thrown as an Error with Status::backend.
+// A failure is thrown as an Error with Status::backend, or Status::device_memory if less might have fitted.
 #pragma once
 
 #include <array>

@@ -30,19 +30,20 @@ Allocation Heap::allocate(size_t bytes, Place place, const char* purpose) {
     if (bytes == 0) return allocation;
     try {
         if (bytes > traits_.max_allocation) {
-            fail(Status::backend, "the device allows ", traits_.max_allocation / mebibyte, " MiB in one piece");
+            fail(Status::device_memory, "the device allows ", traits_.max_allocation / mebibyte, " MiB in one piece");
         }
         allocation.size_ = bytes;
         allocation.owner_ = getpid();
         if (place == Place::device) {
             allocation.charged_to_ = &used_;
             if (const size_t used = used_.fetch_add(bytes); budget_ > 0 && used + bytes > budget_) {
-                fail(Status::backend, used / mebibyte, " MiB of its budget of ", budget_ / mebibyte, " MiB is in use");
+                fail(Status::device_memory, used / mebibyte, " MiB of its budget of ", budget_ / mebibyte,
+                     " MiB is in use");
             }
         }
         allocation.memory_ = device_->allocate(bytes, place);
     } catch (const Error& error) {
-        fail(Status::backend, name_, " cannot allocate ", divide_up(bytes, mebibyte), " MiB for ", purpose, ": ",
+        fail(error.status(), name_, " cannot allocate ", divide_up(bytes, mebibyte), " MiB for ", purpose, ": ",
              error.what());
     }
     return allocation;

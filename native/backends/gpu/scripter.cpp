@@ -137,7 +137,8 @@ void Scripter::copy_rows(Rows from, Rows to) {
 Launch& Scripter::add(Launch launch) {
     const auto [x, y, z] = launch.groups;
     if (std::max({traits.twins ? 0 : x, y, z}) > max_groups) {
-        fail(Status::backend, "a micro-batch of ", shape.n_tokens, " tokens is too large for a GPU: lower n_ubatch");
+        fail(Status::device_memory, "a micro-batch of ", shape.n_tokens,
+             " tokens is too large for a GPU: lower n_ubatch");
     }
     return script_.launches.emplace_back(std::move(launch));
 }

@@ -37,7 +37,8 @@ std::unique_ptr<gpu::Memory> Device::allocate(size_t bytes, gpu::Place place) {
         id<MTLBuffer> buffer = nil;
         if (bytes <= traits().max_allocation)
             buffer = [handle newBufferWithLength:bytes + gpu::memory_alignment options:options];
-        if (!buffer) fail(Status::backend, text_of(handle.name), " is out of memory: ", bytes, " bytes are needed");
+        if (!buffer)
+            fail(Status::device_memory, text_of(handle.name), " is out of memory: ", bytes, " bytes are needed");
 
         auto memory = std::make_unique<Buffer>(residents, buffer, Residents::Kind::allocated);
         memory->address = round_up<gpu::Address>(buffer.gpuAddress, gpu::memory_alignment);

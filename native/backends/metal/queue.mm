@@ -34,7 +34,7 @@ public:
             recording->arguments = [device_.handle newBufferWithBytes:packed.bytes.data()
                                                                length:packed.bytes.size()
                                                               options:MTLResourceStorageModeShared];
-            if (!recording->arguments) fail(Status::backend, text_of(device_.handle.name), " is out of memory");
+            if (!recording->arguments) fail(Status::device_memory, text_of(device_.handle.name), " is out of memory");
             for (size_t i = 0; i < launches.size(); ++i) {
                 const auto [x, y, z] = launches[i].groups;
                 id<MTLComputePipelineState> pipeline = device_.pipelines.find(launches[i].kernel, launches[i].variant);
@@ -68,7 +68,8 @@ public:
             running_.clear();
             if (!failed) return;
             const std::string name = text_of(device_.handle.name);
-            if (failed.error.code == MTLCommandBufferErrorOutOfMemory) fail(Status::backend, name, " is out of memory");
+            if (failed.error.code == MTLCommandBufferErrorOutOfMemory)
+                fail(Status::device_memory, name, " is out of memory");
             refuse(failed.error, "run the kernels on ", name);
         }
     }

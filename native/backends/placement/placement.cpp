@@ -26,7 +26,7 @@ bool tries_on(const Gpu& gpu, const Request& request, auto action) try {
     action();
     return true;
 } catch (const Error& error) {
-    if (request.devices.are_named || error.status() != Status::backend) throw;
+    if (request.devices.are_named || !error.is_of_device()) throw;
     log(LogLevel::warning, gpu.name, " is passed over: ", error.what());
     return false;
 }
@@ -70,7 +70,7 @@ void check_shortfall(const Plan& plan, std::span<const size_t> room, const Reque
     }
     const std::string why =
         concat(" beside a context of ", request.wishes.context.n_ctx, " tokens: ", free, " to give");
-    if (n_placed == 0 && request.devices.are_named) fail(Status::backend, "not one layer fits", why);
+    if (n_placed == 0 && request.devices.are_named) fail(Status::device_memory, "not one layer fits", why);
     if (n_placed == 0 || request.wishes.n_gpu_layers != Wishes::all) {
         log(LogLevel::warning, "only ", n_placed, " of ", counted(plan.n_layers_wanted, "layer"), " fit", why);
     }

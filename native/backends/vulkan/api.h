@@ -73,7 +73,9 @@ std::string describe(VkResult result);
 // The words complete "Vulkan could not ...".
 template <class... Words>
 void check(VkResult result, const Words&... action) {
-    if (result < VK_SUCCESS) fail(Status::backend, "Vulkan could not ", action..., ": ", describe(result));
+    if (result >= VK_SUCCESS) return;
+    const bool is_shortage = result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY;
+    fail(is_shortage ? Status::device_memory : Status::backend, "Vulkan could not ", action..., ": ", describe(result));
 }
 
 // Owns an object of a device. `destroy` is a member of Api.

@@ -32,8 +32,8 @@ Buffer::Buffer(Device& device, size_t bytes, Use use) : device_(device) {
         check(result, "allocate ", divide_up<size_t>(bytes, 1024), " KiB for ", card.info.description);
     };
     if (bytes > card.traits.max_allocation)
-        fail(Status::backend, card.info.description, " is out of memory: it gives at most ", card.traits.max_allocation,
-             " bytes at once, and ", bytes, " are needed");
+        fail(Status::device_memory, card.info.description, " is out of memory: it gives at most ",
+             card.traits.max_allocation, " bytes at once, and ", bytes, " are needed");
 
     constexpr VkBufferUsageFlags addressed =
         VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;

@@ -37,6 +37,8 @@ void in_child(Body body) {
     CHECK(status == 0, "the child's status is ", status);
 }
 
+inline bool has(const std::string& text, const char* part) { return text.find(part) != text.npos; }
+
 // The message of the backend's error, or nothing if there was none.
 template <class Action>
 std::string error_of(Action action) {
@@ -44,11 +46,9 @@ std::string error_of(Action action) {
         action();
         return "";
     } catch (const Error& error) {
-        if (error.status() != Status::backend) throw;
+        if (error.status() != (has(error.what(), "out of memory") ? Status::device_memory : Status::backend)) throw;
         return error.what();
     }
 }
-
-inline bool has(const std::string& text, const char* part) { return text.find(part) != text.npos; }
 
 } // namespace llama::test

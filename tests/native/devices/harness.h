@@ -45,7 +45,8 @@ void check_refused(std::string_view words, Action action) {
     try {
         action();
     } catch (const Error& error) {
-        CHECK(error.status() == Status::backend, error.what());
+        const bool is_shortage = words.ends_with("out of memory");
+        CHECK(error.status() == (is_shortage ? Status::device_memory : Status::backend), error.what());
         message = error.what();
     }
     CHECK(message.find(words) != message.npos, message);
