@@ -1,6 +1,8 @@
 // What passes between a format's description, the search and the format's packer.
 #pragma once
 
+#include <cstddef>
+
 #include "quant/encode/search.h"
 
 namespace llama::encode {
@@ -41,6 +43,19 @@ struct Nested : Flat<Levels, size, with_offset> {
 template <class Format>
 inline constexpr float limit_of =
     Format::Scale::largest * Format::Multipliers::highest * (Format::has_offset ? 1 : Format::Grid::highest);
+
+// Writes one block from its choices: one, or one for each group where a flat format's block has several.
+template <class Format>
+void write_block(const typename Format::Choice* choices, std::byte* out) {
+    constexpr size_t n_choices = Format::Block::size / (Format::group_size * Format::n_groups);
+    typename Format::Block block{};
+    if constexpr (n_choices == 1) {
+        Format::pack(*choices, block);
+    } else {
+        for (size_t g = 0; g < n_choices; ++g) Format::pack(choices[g], g, block);
+    }
+    std::memcpy(out, &block, sizeof block);
+}
 
 // Importance as a share of the block's largest, so that sums cannot overflow. The floor keeps a value of no importance
 // as near as costs nothing, and makes a block of such values a plain one.

@@ -37,14 +37,8 @@ void encode_flat(const float* values, const float* importance, std::byte* out, s
         search.write_codes(fit, {choices[0].codes, choices[1].codes, choices[2].codes, choices[3].codes});
 
         for (size_t lane = 0; lane < n_groups; lane += groups_in_block) {
-            typename Format::Block block{};
-            if constexpr (groups_in_block == 1) {
-                Format::pack(choices[lane], block);
-            } else {
-                for (size_t g = 0; g < groups_in_block; ++g) Format::pack(choices[lane + g], g, block);
-            }
-            std::memcpy(out, &block, sizeof block);
-            out += sizeof block;
+            write_block<Format>(choices + lane, out);
+            out += sizeof(typename Format::Block);
         }
     }
 }

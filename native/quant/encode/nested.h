@@ -202,9 +202,8 @@ template <class Format>
 void encode_nested(const float* values, const float* importance, std::byte* out, size_t count) {
     for (size_t first = 0; first < count; first += 256, out += sizeof(typename Format::Block)) {
         const NestedBlock<Format> source(values + first, importance ? importance + first : nullptr);
-        typename Format::Block block{};
-        Format::pack(source.choose(importance ? Format::effort : Format::plain_effort), block);
-        std::memcpy(out, &block, sizeof block);
+        const auto choice = source.choose(importance ? Format::effort : Format::plain_effort);
+        write_block<Format>(&choice, out);
     }
 }
 

@@ -58,15 +58,7 @@ public:
         return decoded;
     }
 
-    void pack(int row, std::byte* out) const override {
-        typename Format::Block block{};
-        if constexpr (n_choices == 1) {
-            Format::pack(choices_[row][0], block);
-        } else {
-            for (size_t g = 0; g < n_choices; ++g) Format::pack(choices_[row][g], g, block);
-        }
-        std::memcpy(out, &block, sizeof block);
-    }
+    void pack(int row, std::byte* out) const override { write_block<Format>(choices_[row], out); }
 
 private:
     static constexpr bool nested = Format::n_groups > 1;
