@@ -14,15 +14,9 @@
 namespace llama::codebook {
 
 // A lane is one of the scales being tried.
-using encode::Floats, encode::Ints, encode::max, encode::min, encode::n_lanes;
+using encode::Floats, encode::Ints, encode::least_lane, encode::max, encode::min, encode::n_lanes;
 
 inline constexpr Floats no_fit = Floats{} + std::numeric_limits<float>::max();
-
-inline int least_lane(Floats values) {
-    int least = 0;
-    for (int lane = 1; lane < n_lanes; ++lane) least = values[lane] < values[least] ? lane : least;
-    return least;
-}
 
 // Entries are made of a few distinct values, so each half of one, its head or its tail, is one of at most 81
 // patterns. An entry costs what its head and its tail do, and a head that alone costs more than the best entry so far

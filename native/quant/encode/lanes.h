@@ -56,6 +56,13 @@ Floats round_to_precision(Floats magnitude, float smallest_normal) {
 inline float sum_of(Floats value) { return (value[0] + value[1]) + (value[2] + value[3]); }
 inline float largest_of(Floats value) { return std::max({value[0], value[1], value[2], value[3]}); }
 
+// The first, where several are equal.
+inline int least_lane(Floats values) {
+    int least = 0;
+    for (int lane = 1; lane < n_lanes; ++lane) least = values[lane] < values[least] ? lane : least;
+    return least;
+}
+
 // Element i of each of four rows becomes out[i].
 inline void transpose(const float* const (&rows)[n_lanes], int length, Floats* out) {
     for (int i = 0; i < length; i += 4) {

@@ -156,9 +156,7 @@ private:
             const Fit refined = search.refine(search.attempt(wanted.peak() / ends));
             best.improve(search.attempt(Half::nearest(refined.scale)));
         }
-        int winner = 0;
-        for (int lane = 1; lane < n_lanes; ++lane) winner = best.error[lane] < best.error[winner] ? lane : winner;
-        return best.scale[winner];
+        return best.scale[least_lane(best.error)];
     }
 
     Solution quantize_groups(const Trial (&from)[n_tiles], Line units) const {

@@ -27,7 +27,6 @@ public:
         : n_rows_(n_rows), storage_(n_rows_ * n_strips * sizeof(StripRow), "error feedback") {}
 
     StripRow* operator[](int strip) const { return storage_.as<StripRow>() + strip * n_rows_; }
-    float& at(int row, int column) const { return (*this)[column / strip_width][row][column % strip_width]; }
 
 private:
     size_t n_rows_;
