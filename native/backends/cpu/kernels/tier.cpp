@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/kv_blocks.h"
 #include "backends/cpu/kernels/probes.h"
+#include "backends/cpu/kernels/products.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace llama::cpu {
