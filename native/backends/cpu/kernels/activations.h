@@ -8,6 +8,18 @@ namespace {
 
 // x * sigmoid(y)
 inline Floats times_sigmoid(Floats x, Floats y) { return x / (1.0f + exponential(-y)); }
+inline Floats logistic(Floats x) { return times_sigmoid(splat(1.0f), x); }
+
+// log(1 + e^x) = max(x, 0) + 2 atanh(z), where z = e^-|x| / (2 + e^-|x|) is at most a third.
+inline Floats softplus(Floats x) {
+    const Floats small = exponential(lesser(x, -x));
+    const Floats z = small / (2.0f + small);
+    Floats series = splat(2.0f / 13);
+    for (constexpr float terms[] = {2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2}; const float term : terms) {
+        series = fma(series, z * z, splat(term));
+    }
+    return fma(series, z, greater(x, Floats{}));
+}
 
 // The normal distribution's mass below x, within 1e-7, by formula 7.1.26 of Abramowitz and Stegun.
 inline Floats normal_below(Floats x) {
@@ -32,7 +44,7 @@ Floats activate(Floats x) {
     case Activation::gelu_tanh: return times_sigmoid(x, x * fma(x * x, splat(0.0713548163f), splat(1.59576912f)));
     case Activation::relu: return positive;
     case Activation::relu_squared: return positive * positive;
-    case Activation::sigmoid: return times_sigmoid(splat(1.0f), x);
+    case Activation::sigmoid: return logistic(x);
     case Activation::tanh: return times_sigmoid(splat(2.0f), x + x) - 1.0f;
     case Activation::exp: return exponential(x);
     case Activation::clamped_swiglu: return times_sigmoid(capped, capped * 1.702f);

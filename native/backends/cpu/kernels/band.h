@@ -70,18 +70,5 @@ inline float sum_of_squares(const float* values, int count) {
     return sum_of(squares);
 }
 
-inline Floats logistic(Floats x) { return 1.0f / (1.0f + exponential(-x)); }
-
-// log(1 + e^x) = max(x, 0) + 2 atanh(z), where z = e^-|x| / (2 + e^-|x|) is at most a third.
-inline Floats softplus(Floats x) {
-    const Floats small = exponential(lesser(x, -x));
-    const Floats z = small / (2.0f + small);
-    Floats series = splat(2.0f / 13);
-    for (constexpr float terms[] = {2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2}; const float term : terms) {
-        series = fma(series, z * z, splat(term));
-    }
-    return fma(series, z, greater(x, Floats{}));
-}
-
 } // namespace
 } // namespace llama::cpu

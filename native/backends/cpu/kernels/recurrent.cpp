@@ -1,4 +1,5 @@
 // The convolution and the scans. graph/ops/recurrent.h has their formulas. Compiled once for each instruction set.
+#include "backends/cpu/kernels/activations.h"
 #include "backends/cpu/kernels/band.h"
 
 namespace llama::cpu {
