@@ -5,6 +5,7 @@
 #include "backends/cpu/matmul.h"
 #include "backends/cpu/recurrent.h"
 #include "backends/cpu/retrieval.h"
+#include "backends/cpu/routing.h"
 #include "backends/cpu/rows.h"
 #include "backends/cpu/tiers.h"
 #include "base/concat.h"

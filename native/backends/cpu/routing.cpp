@@ -1,10 +1,10 @@
+#include "backends/cpu/routing.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <span>
-
-#include "backends/cpu/rows.h"
 
 namespace llama::cpu {
 namespace {

@@ -11,7 +11,5 @@ void run(const op::Norm& op, const Workspace& workspace);
 void run(const op::Elementwise& op, const Workspace& workspace);
 void run(const op::Arrange& op, const Workspace& workspace);
 void run(const op::RopeAngles& op, const Workspace& workspace);
-void run(const op::Route& op, const Workspace& workspace);
-void run(const op::MixExperts& op, const Workspace& workspace);
 
 } // namespace llama::cpu
