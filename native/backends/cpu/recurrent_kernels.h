@@ -58,7 +58,7 @@ struct RecurrentKernels {
     void (*scan_head)(const HeadRun& head, const Steps& steps, float skip);
     // One step and skip for each column, and a rate for each element, laid out as the state is.
     void (*scan_channels)(const HeadRun& head, const Steps& steps, const float* skips);
-    // `scratch` has room for four keys.
+    // `scratch` has room for one key in wkv6, and for four in wkv7.
     void (*wkv6)(const HeadRun& head, Reads decays, const float* bonus, float* scratch);
     void (*wkv7)(const HeadRun& head, Reads decays, const Erasure& erasure, const float* bonus, Writes bonus_out,
                  float* scratch);

@@ -4,6 +4,7 @@
 
 namespace llama::cpu {
 
+// Runs op::ChooseBlocks. It turns a sequence's cached keys into floats once, for all of the run's tokens.
 class BlockChooser {
 public:
     void run(const op::ChooseBlocks& op, const Workspace& workspace);
