@@ -1307,7 +1307,7 @@ LLAMA_API enum llama_status llama_outline_get_sizes(const struct llama_outline *
 /* Gives the tensors the types that quantizing to a mix would, or with LLAMA_FTYPE_GUESSED those that they came with.
  * Returns the bytes of all the tensors. */
 LLAMA_API int64_t llama_outline_set_mix(struct llama_outline *outline, enum llama_ftype ftype);
-/* The same with one type for every matrix whose rows allow it. */
+/* The same with one type for every matrix whose rows allow it, as pure quantizing would. */
 LLAMA_API int64_t llama_outline_set_type(struct llama_outline *outline, enum llama_type type);
 
 /* What one device would hold. */

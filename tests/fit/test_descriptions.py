@@ -16,6 +16,7 @@ from fit.machines import simulated
 from llama._native.outline import read_header
 from llama.fit import Description, describe, estimate, sources
 from llama.tools.split import split
+from quantize.models import random_importance, write_imatrix
 from support.tiny_models import write_tiny_model
 
 
@@ -48,6 +49,15 @@ def test_sizes_are_those_that_the_quantizer_writes(arch, mix, tmp_path):
     llama.quantize(source, tmp_path / "out.gguf", mix, progress=False)
     assert planned_tensor_bytes(describe(source), mix) == tensor_bytes(tmp_path / "out.gguf")
     assert describe(tmp_path / "out.gguf").stored_quant == mix
+
+
+def test_a_multi_token_head_is_sized_in_the_type_that_the_quantizer_gives_it(tmp_path):
+    file = llama.gguf.read(write_tiny_model(tmp_path / "f16.gguf"))
+    source = tmp_path / "head.gguf"
+    llama.gguf.write(source, file.metadata | {"llama.nextn_predict_layers": 1}, file.tensors)
+    imatrix = write_imatrix(tmp_path / "imatrix.gguf", random_importance(source))
+    plan = llama.quantize(source, None, "IQ2_XS", imatrix=imatrix, dry_run=True, progress=False)
+    assert planned_tensor_bytes(describe(source), "IQ2_XS") == sum(plan.tensor_bytes.values())
 
 
 def test_a_header_that_calls_quantized_tensors_f16_is_not_believed(tmp_path):

@@ -91,14 +91,19 @@ Type stand_in_for(Type type) {
     }
 }
 
-} // namespace
-
-Type Mix::type_for(const Placement& tensor) const {
-    if (tensor.role == QuantRole::output) return tensor.columns % info(output).block_size == 0 ? output : q8_0;
-    for (const Rule& rule : rules) {
+Type type_by_rules(const Mix& mix, const Placement& tensor) {
+    if (tensor.role == QuantRole::output) return tensor.columns % info(mix.output).block_size == 0 ? mix.output : q8_0;
+    for (const Rule& rule : mix.rules) {
         if ((rule.roles & bit(tensor.role)) && (!rule.applies || rule.applies(tensor))) return rule.type;
     }
-    return base;
+    return mix.base;
+}
+
+} // namespace
+
+Type Mix::type_for(const Placement& tensor, bool pure) const {
+    const Type type = pure ? base : type_by_rules(*this, tensor);
+    return tensor.drafts && llama::needs_importance(type) ? q4_k : type;
 }
 
 bool Mix::needs_importance() const {

@@ -36,7 +36,8 @@ struct Mix {
     Type output;
     std::array<Rule, 8> rules{}; // the first that fits wins
 
-    Type type_for(const Placement& tensor) const;
+    // `pure` takes the base in place of the rules and the output's type.
+    Type type_for(const Placement& tensor, bool pure = false) const;
     bool needs_importance() const;
 };
 

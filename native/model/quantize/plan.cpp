@@ -40,8 +40,7 @@ std::optional<Type> pinned_type(const gguf::TensorInfo& tensor, const Placement&
 
 Type free_type(const gguf::TensorInfo& tensor, const Placement& placement, const QuantizeOptions& options) {
     if (const auto chosen = options.chosen.find(tensor.name); chosen != options.chosen.end()) return chosen->second;
-    const Type type = options.pure ? options.mix->base : options.mix->type_for(placement);
-    return placement.drafts && needs_importance(type) ? Type::q4_k : type;
+    return options.mix->type_for(placement, options.pure);
 }
 
 // A mistyped pattern would otherwise go unnoticed.
