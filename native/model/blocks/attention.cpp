@@ -26,9 +26,9 @@ KvShape Attention::shape(const Layer& layer) const {
             in_encoder};
 }
 
-Attention::Heads Attention::project(const Layer& layer, Value in) const {
+Attention::Heads Attention::project(const Layer& layer, Value in, int query_parts) const {
     const KvShape kv = shape(layer);
-    const int queries = layer.sizes.n_head * kv.key_size, keys = kv.n_heads * kv.key_size,
+    const int queries = layer.sizes.n_head * query_parts * kv.key_size, keys = kv.n_heads * kv.key_size,
               values = kv.n_heads * kv.value_size;
     if (fused ? !layer.has(role::query) : layer.has(role::query_key_value)) {
         const Value all = layer.project(role::query_key_value, in, queries + keys + values);

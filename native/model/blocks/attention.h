@@ -30,7 +30,8 @@ struct Attention {
     Value apply(const Layer& layer, Value in, Onto onto) const;
 
     // Its stages, for a family that does one of them in its own way. With no keys, `attend` reads the given cache.
-    Heads project(const Layer& layer, Value in) const;
+    // `project` makes `query_parts` sets of rows for each query head.
+    Heads project(const Layer& layer, Value in, int query_parts = 1) const;
     Heads norm_heads(const Layer& layer, Heads heads) const;
     Value attend(const Layer& layer, Heads heads, std::optional<int> cache = {}) const;
     KvShape shape(const Layer& layer) const;

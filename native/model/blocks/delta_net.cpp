@@ -160,22 +160,12 @@ GatedAttention::GatedAttention(const Decoder& decoder) : plain{.rope = decoder.s
 
 Value GatedAttention::apply(const Layer& layer, Value in, Onto onto) const {
     Graph& graph = layer.graph;
-    const KvShape kv = plain.shape(layer);
-    const int size = kv.key_size, both = 2 * layer.sizes.n_head * size, keys = kv.n_heads * size;
-    std::vector<Value> outs;
-    if (layer.has(role::query_key_value)) {
-        const Value all = layer.project(role::query_key_value, in, both + 2 * keys);
-        outs = {all.columns(0, both), all.columns(both, keys), all.columns(both + keys, keys)};
-    } else {
-        outs = graph.add_products({in,
-                                   {{layer.linear(role::query, {in.width, both})},
-                                    {layer.linear(role::key, {in.width, keys})},
-                                    {layer.linear(role::value, {in.width, keys})}}});
-    }
+    const Attention::Heads heads = plain.project(layer, in, 2);
+    const int size = plain.shape(layer).key_size;
     const auto half = [&](int first) {
-        return graph.add_arrangement({{{outs[0], first, size, 2 * size}}, layer.sizes.n_head});
+        return graph.add_arrangement({{{heads.queries, first, size, 2 * size}}, layer.sizes.n_head});
     };
-    const Value attended = plain.attend(layer, plain.norm_heads(layer, {half(0), outs[1], outs[2]}));
+    const Value attended = plain.attend(layer, plain.norm_heads(layer, {half(0), heads.keys, heads.values}));
     std::get<op::Attention>(graph.ops.back()).sparsity = sparsity;
     const Value gated = graph.add_elementwise({half(size), Activation::sigmoid, attended});
     return layer.project(role::attention_output, gated, in.width, onto);
