@@ -1,18 +1,16 @@
 // IBM Granite 3, dense or with experts: Llama with four scale factors.
+#include "model/blocks/granite.h"
 #include "model/blocks.h"
 
 namespace llama::family_granite {
 
 void build(Decoder& decoder) {
     const ArchitectureKeys& keys = decoder.keys;
-    Attention attention{.pairs = RopePairs::adjacent};
-    if (!keys.flag("rope.scaling.finetuned", true)) attention.rope = Rope{}; // Granite's switch for RoPE
-    if (const float scale = keys.positive("attention.scale", 0); scale > 0) attention.scale = scale;
+    const Attention attention = granite_attention(keys);
     const Experts experts{.shared_width =
                               keys.count("expert_shared_feed_forward_length", 0, Hyperparameters::max_width, 0)};
-    decoder.residual_scale = keys.positive("residual_scale", 1);
 
-    decoder.embed(keys.positive("embedding_scale", 1));
+    embed_for_granite(decoder);
     for (const Layer& layer : decoder.layers()) {
         layer.add(attention);
         decoder.sizes.n_expert > 0 ? layer.add(experts) : layer.add(GatedMlp{});
@@ -26,13 +24,7 @@ void convert(Checkpoint& checkpoint) {
         checkpoint.assume({{"num_local_experts", 8}, {"num_experts_per_tok", 2}});
         checkpoint.write_experts();
     }
-    for (const auto& [key, name] : {std::pair{"attention.scale", "attention_multiplier"},
-                                    {"embedding_scale", "embedding_multiplier"},
-                                    {"residual_scale", "residual_multiplier"},
-                                    {"logit_scale", "logits_scaling"}}) {
-        checkpoint.assume({{name, 1}});
-        checkpoint.write(key, checkpoint.real(name));
-    }
+    write_granite_scales(checkpoint);
 }
 
 Family family() { return {{"granite", {"granite"}, build, convert}, {"granitemoe", {"granitemoe"}, build, convert}}; }

@@ -1,18 +1,16 @@
 // IBM Granite 4: Granite 3 with Mamba 2 in most layers, and an MLP that all tokens share beside any experts.
 #include "model/blocks.h"
+#include "model/blocks/granite.h"
 #include "model/blocks/mamba.h"
 
 namespace llama::family_granitehybrid {
 
 void build(Decoder& decoder) {
     const ArchitectureKeys& keys = decoder.keys;
-    Attention attention{.pairs = RopePairs::adjacent};
-    if (!keys.flag("rope.scaling.finetuned", true)) attention.rope = Rope{}; // Granite's switch for RoPE
-    if (const float scale = keys.positive("attention.scale", 0); scale > 0) attention.scale = scale;
+    const Attention attention = granite_attention(keys);
     const int shared_width = keys.count("expert_shared_feed_forward_length", 0, Hyperparameters::max_width, 0);
-    decoder.residual_scale = keys.positive("residual_scale", 1);
 
-    decoder.embed(keys.positive("embedding_scale", 1));
+    embed_for_granite(decoder);
     for (const Layer& layer : decoder.layers()) {
         layer.sizes.n_head_kv > 0 ? layer.add(attention) : layer.add(Mamba2{});
         decoder.sizes.n_expert > 0 ? layer.add(Experts{.shared_width = shared_width}) : layer.add(GatedMlp{});
@@ -32,13 +30,7 @@ void convert(Checkpoint& checkpoint) {
         checkpoint, attending_layers(checkpoint, {"attention", "full_attention"}, {"mamba", "linear_attention"}));
     write_mamba2(checkpoint);
     checkpoint.write("rope.scaling.finetuned", checkpoint.says("position_embedding_type", "rope"));
-    for (const auto& [key, name] : {std::pair{"attention.scale", "attention_multiplier"},
-                                    {"embedding_scale", "embedding_multiplier"},
-                                    {"residual_scale", "residual_multiplier"},
-                                    {"logit_scale", "logits_scaling"}}) {
-        checkpoint.assume({{name, 1}});
-        checkpoint.write(key, checkpoint.real(name));
-    }
+    write_granite_scales(checkpoint);
 
     const bool has_experts = checkpoint.count("num_local_experts", 0) > 0;
     if (has_experts) checkpoint.write_experts();
