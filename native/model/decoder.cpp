@@ -102,23 +102,23 @@ void Decoder::predict(Head head) {
     if (has_classifier()) {
         outside().ignore(role::output_head);
         classify(hidden);
-        graph.narrow_to_outputs();
-        return;
+    } else {
+        graph.result = logits(hidden, head);
     }
+    graph.narrow_to_outputs();
+}
+
+// Absent for an embedder that was saved without its head.
+Value Decoder::logits(Value hidden, Head head) {
     const Weight* const own = outside().weight(role::output_head, {sizes.n_embd, sizes.n_vocab}, Need::optional);
-    if (!own && !keys.flag("tied_output", true)) {
-        graph.result = {};
-        graph.narrow_to_outputs();
-        return;
-    }
-    graph.result = graph.add_product({
+    if (!own && !keys.flag("tied_output", true)) return {};
+    const Value scores = graph.add_product({
         .in = hidden,
         .products = {{{own ? own : embedding_}}},
         .scale = head.cap > 0 ? head.scale / head.cap : head.scale,
     });
-    if (head.cap > 0)
-        graph.result = graph.add_elementwise({.in = graph.result, .activation = Activation::tanh, .scale = head.cap});
-    graph.narrow_to_outputs();
+    if (head.cap > 0) return graph.add_elementwise({.in = scores, .activation = Activation::tanh, .scale = head.cap});
+    return scores;
 }
 
 void Decoder::add_positions() {

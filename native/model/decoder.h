@@ -1,6 +1,7 @@
 // What an architecture is written against: a residual stream that blocks add to, layer by layer.
 #pragma once
 
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -121,6 +122,7 @@ public:
 private:
     void join_tokens_to_stream(float scale);
     void predict_draft();
+    Value logits(Value hidden, Head head);
     std::span<const float> rope_divisors(const Rope& rope);
 
     const Weight* embedding_ = nullptr;
