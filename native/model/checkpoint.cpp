@@ -231,7 +231,7 @@ gguf::Metadata Checkpoint::convert() {
     const Architecture& family = architecture_for_checkpoint(text("model_type"));
     return convert_as(family.name, [&] {
         family.convert(*this);
-        write_pooling();
+        write_pooling_and_labels();
     });
 }
 

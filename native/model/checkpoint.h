@@ -115,7 +115,7 @@ private:
     const gguf::Entry* find(std::string_view name) const;
     [[noreturn]] void reject(std::string_view name, const std::string& wanted) const;
     void write_llama3_rope(const std::string& group, int dimensions);
-    void write_pooling();
+    void write_pooling_and_labels();
     void write_proportional_rope(const std::string& group, int head_size, int dimensions);
     void write_yarn(const std::string& group);
     void write_long_rope(const std::string& group, int dimensions);

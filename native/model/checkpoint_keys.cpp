@@ -70,7 +70,7 @@ bool Checkpoint::classifies() const {
 }
 
 // The converter adds the settings of the sentence-transformers modules that follow a model.
-void Checkpoint::write_pooling() {
+void Checkpoint::write_pooling_and_labels() {
     if (classifies()) {
         std::vector<std::string> labels;
         for (int i = 0; has(concat("id2label.", i)); ++i) labels.push_back(text(concat("id2label.", i)));

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/glob.h"
 #include "model/architecture.h"
-#include "model/quantize/placement.h"
+#include "model/quantize/sites.h"
 #include "model/token_count.h"
 
 namespace llama {
@@ -66,14 +66,14 @@ gguf::File Outline::header_of_checkpoint(const gguf::Metadata& settings) {
 }
 
 void Outline::use_mix(const Mix* mix) {
-    if (mix && placements_.empty()) placements_ = place_tensors(header_, false);
+    if (mix && sites_.empty()) sites_ = tensor_sites(header_, false);
     const bool calibrated = mix && mix->needs_importance();
     tensor_bytes_ = 0;
     for (size_t i = 0; const gguf::TensorInfo& tensor : header_.tensors()) {
         Type type = tensor.type;
-        if (mix && placements_[i].role != QuantRole::exact) {
-            placements_[i].calibrated = calibrated;
-            type = fitting_type(mix->type_for(placements_[i]), tensor.shape[0]);
+        if (mix && sites_[i].role != QuantRole::exact) {
+            sites_[i].calibrated = calibrated;
+            type = fitting_type(mix->type_for(sites_[i]), tensor.shape[0]);
         }
         if (Weight& weight = weights_[i++]; !weight.name.empty()) weight.type = type;
         tensor_bytes_ += info(type).bytes_of(static_cast<size_t>(tensor.count()));

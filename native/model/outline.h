@@ -38,8 +38,8 @@ private:
     gguf::File header_;
     ArchitectureKeys keys_;
     Hyperparameters sizes_;
-    std::vector<Weight> weights_;       // by tensor. Those that the graph does not use have no name
-    std::vector<Placement> placements_; // likewise, once a mix has been used
+    std::vector<Weight> weights_;   // by tensor. Those that the graph does not use have no name
+    std::vector<TensorSite> sites_; // likewise, once a mix has been used
     Graph graph_;
     size_t tensor_bytes_ = 0;
 };

@@ -1,1 +1,1 @@
-core_sources += files('mixes.cpp', 'placement.cpp', 'plan.cpp', 'quantize.cpp')
+core_sources += files('mixes.cpp', 'plan.cpp', 'quantize.cpp', 'sites.cpp')

@@ -16,23 +16,23 @@ constexpr uint32_t embd = bit(QuantRole::embedding), q = bit(QuantRole::query), 
                    u = bit(QuantRole::up), d = bit(QuantRole::down), any = ~0u;
 
 // Errors in the first layers pass through all the others, and those in the last reach the logits undamped.
-bool first_two(const Placement& t) { return t.depth < 2; }
-bool first_four(const Placement& t) { return t.depth < 4; }
-bool earliest(const Placement& t) { return t.depth < t.n_layers / 16; }
-bool early(const Placement& t) { return t.depth < t.n_layers / 8; }
-bool ends(const Placement& t) { return early(t) || t.depth >= 7 * t.n_layers / 8; }
-bool middle(const Placement& t) { return !ends(t); }
-bool half(const Placement& t) { return ends(t) || (t.depth - t.n_layers / 8) % 3 == 2; } // the ends, and each third
-bool early_calibrated(const Placement& t) { return early(t) && t.calibrated; }
-bool early_uncalibrated(const Placement& t) { return early(t) && !t.calibrated; }
+bool first_two(const TensorSite& t) { return t.depth < 2; }
+bool first_four(const TensorSite& t) { return t.depth < 4; }
+bool earliest(const TensorSite& t) { return t.depth < t.n_layers / 16; }
+bool early(const TensorSite& t) { return t.depth < t.n_layers / 8; }
+bool ends(const TensorSite& t) { return early(t) || t.depth >= 7 * t.n_layers / 8; }
+bool middle(const TensorSite& t) { return !ends(t); }
+bool half(const TensorSite& t) { return ends(t) || (t.depth - t.n_layers / 8) % 3 == 2; } // the ends, and each third
+bool early_calibrated(const TensorSite& t) { return early(t) && t.calibrated; }
+bool early_uncalibrated(const TensorSite& t) { return early(t) && !t.calibrated; }
 
 // Where a tensor is a small share of its model, more bits for it cost little.
-bool grouped(const Placement& t) { return t.heads_per_key >= 4; }
-bool grouped_or_moe(const Placement& t) { return grouped(t) || t.n_experts >= 4; }
-bool like_70b(const Placement& t) { return t.n_layers == 80 && grouped(t); }
-bool eight_experts(const Placement& t) { return t.n_experts == 8; }
-bool half_of_eight_experts(const Placement& t) { return eight_experts(t) && half(t); }
-bool bank(const Placement& t) { return t.is_expert_bank; }
+bool grouped(const TensorSite& t) { return t.heads_per_key >= 4; }
+bool grouped_or_moe(const TensorSite& t) { return grouped(t) || t.n_experts >= 4; }
+bool like_70b(const TensorSite& t) { return t.n_layers == 80 && grouped(t); }
+bool eight_experts(const TensorSite& t) { return t.n_experts == 8; }
+bool half_of_eight_experts(const TensorSite& t) { return eight_experts(t) && half(t); }
+bool bank(const TensorSite& t) { return t.is_expert_bank; }
 
 constexpr Rule moe_kv{k | v, q8_0, eight_experts}, moe_k{k, q4_k, eight_experts}, moe_o{o, q5_k, eight_experts},
     v_70b{v, q5_k, like_70b}, v_grouped{v, q4_k, grouped}, v_cheap{v, q4_k, grouped_or_moe};
@@ -91,7 +91,7 @@ Type stand_in_for(Type type) {
     }
 }
 
-Type type_by_rules(const Mix& mix, const Placement& tensor) {
+Type type_by_rules(const Mix& mix, const TensorSite& tensor) {
     if (tensor.role == QuantRole::output) return tensor.columns % info(mix.output).block_size == 0 ? mix.output : q8_0;
     for (const Rule& rule : mix.rules) {
         if ((rule.roles & bit(tensor.role)) && (!rule.applies || rule.applies(tensor))) return rule.type;
@@ -101,7 +101,7 @@ Type type_by_rules(const Mix& mix, const Placement& tensor) {
 
 } // namespace
 
-Type Mix::type_for(const Placement& tensor, bool pure) const {
+Type Mix::type_for(const TensorSite& tensor, bool pure) const {
     const Type type = pure ? base : type_by_rules(*this, tensor);
     return tensor.drafts && llama::needs_importance(type) ? q4_k : type;
 }

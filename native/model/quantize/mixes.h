@@ -11,7 +11,7 @@
 namespace llama {
 
 // All that a mix may know of a tensor and its model.
-struct Placement {
+struct TensorSite {
     QuantRole role = QuantRole::exact;
     int64_t columns = 0;
     int depth = 0;    // its rank among the layers that have a tensor of this role
@@ -27,7 +27,7 @@ struct Mix {
     struct Rule {
         uint32_t roles = 0; // a bit for each QuantRole
         Type type = Type::f32;
-        bool (*applies)(const Placement&) = nullptr; // null: always
+        bool (*applies)(const TensorSite&) = nullptr; // null: always
     };
 
     uint32_t file_type; // general.file_type, which is also the llama_ftype
@@ -37,7 +37,7 @@ struct Mix {
     std::array<Rule, 8> rules{}; // the first that fits wins
 
     // `pure` takes the base in place of the rules and the output's type.
-    Type type_for(const Placement& tensor, bool pure = false) const;
+    Type type_for(const TensorSite& tensor, bool pure = false) const;
     bool needs_importance() const;
 };
 

@@ -7,7 +7,7 @@
 #include "base/glob.h"
 #include "base/log.h"
 #include "model/hyperparameters.h"
-#include "model/quantize/placement.h"
+#include "model/quantize/sites.h"
 
 namespace llama {
 namespace {
@@ -25,22 +25,22 @@ bool matches(std::string_view pattern, const std::string& name) {
     return matches_glob(concat(at_start ? "" : "*", pattern, at_end ? "" : "*"), name);
 }
 
-std::optional<Type> pinned_type(const gguf::TensorInfo& tensor, const Placement& placement,
+std::optional<Type> pinned_type(const gguf::TensorInfo& tensor, const TensorSite& site,
                                 const QuantizeOptions& options) {
-    if (placement.role == QuantRole::exact) return tensor.type;
+    if (site.role == QuantRole::exact) return tensor.type;
     if (tensor.name == output_name && !options.quantize_output) return tensor.type;
-    const bool embeds = placement.role == QuantRole::embedding || tensor.name == embedding_name;
+    const bool embeds = site.role == QuantRole::embedding || tensor.name == embedding_name;
     if (embeds && options.embedding_type) return *options.embedding_type;
-    if (placement.role == QuantRole::output && options.output_type) return *options.output_type;
+    if (site.role == QuantRole::output && options.output_type) return *options.output_type;
     for (const auto& [pattern, type] : options.overrides) {
         if (matches(pattern, tensor.name)) return type;
     }
     return std::nullopt;
 }
 
-Type free_type(const gguf::TensorInfo& tensor, const Placement& placement, const QuantizeOptions& options) {
+Type free_type(const gguf::TensorInfo& tensor, const TensorSite& site, const QuantizeOptions& options) {
     if (const auto chosen = options.chosen.find(tensor.name); chosen != options.chosen.end()) return chosen->second;
-    return options.mix->type_for(placement, options.pure);
+    return options.mix->type_for(site, options.pure);
 }
 
 // A mistyped pattern would otherwise go unnoticed.
@@ -119,22 +119,22 @@ QuantizePlan::QuantizePlan(const gguf::File& model, const QuantizeOptions& optio
     : calibrated(!options.importance.empty()), has_text(options.has_text) {
     no_output_to_leave = options.mix && !options.quantize_output && !model.find_tensor(output_name);
     if (model.tensors().empty()) fail(Status::bad_format, "there are no weights in it");
-    const std::vector<Placement> placements = place_tensors(model, calibrated || has_text);
+    const std::vector<TensorSite> sites = tensor_sites(model, calibrated || has_text);
     check_importance(model, options.importance);
     header.metadata = output_metadata(model.metadata, options);
 
     for (const gguf::TensorInfo& tensor : model.tensors()) {
-        const Placement placement = options.mix ? placements[steps.size()] : Placement{};
-        const std::optional<Type> pinned = pinned_type(tensor, placement, options);
-        const Type wanted = pinned ? *pinned : free_type(tensor, placement, options);
+        const TensorSite site = options.mix ? sites[steps.size()] : TensorSite{};
+        const std::optional<Type> pinned = pinned_type(tensor, site, options);
+        const Type wanted = pinned ? *pinned : free_type(tensor, site, options);
         Type type = fitting_type(wanted, tensor.shape[0]);
         if (type != wanted && type == Type::f16 && tensor.type == Type::bf16) type = Type::bf16; // as small, and exact
         if (type != tensor.type && info(tensor.type).block_size > 1 && !options.allow_requantize) {
             fail(Status::invalid_argument, "the tensor ", quote(tensor.name), " is already ", info(tensor.type).name,
                  ", and quantizing twice adds the errors: start from F16, BF16 or F32, or allow requantizing");
         }
-        steps.push_back({&tensor, placement.role, pinned.has_value(), wanted, type,
-                         importance_of(tensor.name, placement.role, options.importance), placement.drafts});
+        steps.push_back({&tensor, site.role, pinned.has_value(), wanted, type,
+                         importance_of(tensor.name, site.role, options.importance), site.drafts});
         header.add_tensor({tensor.name, type, tensor.n_dims, tensor.shape});
     }
     require_matches(options.overrides, steps);

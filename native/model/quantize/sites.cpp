@@ -1,4 +1,4 @@
-#include "model/quantize/placement.h"
+#include "model/quantize/sites.h"
 
 #include <algorithm>
 #include <charconv>
@@ -92,42 +92,42 @@ int64_t largest_count(const gguf::Metadata& metadata, const std::string& key) {
 
 } // namespace
 
-std::vector<Placement> place_tensors(const gguf::File& model, bool calibrated) {
+std::vector<TensorSite> tensor_sites(const gguf::File& model, bool calibrated) {
     const ArchitectureKeys keys(model.metadata);
     const auto count = [&](const char* name) { return largest_count(model.metadata, keys.full_name(name)); };
     const int64_t key_heads = count("attention.head_count_kv");
-    const Placement common{.n_experts = count("expert_count"),
-                           .heads_per_key = key_heads > 0 ? count("attention.head_count") / key_heads : 1,
-                           .calibrated = calibrated};
+    const TensorSite common{.n_experts = count("expert_count"),
+                            .heads_per_key = key_heads > 0 ? count("attention.head_count") / key_heads : 1,
+                            .calibrated = calibrated};
     const auto stated = stated_roles(model);
     const bool tied = !model.find_tensor("output.weight");
     const int n_blocks = keys.count("block_count", 0, Hyperparameters::max_layers, 0);
     const int n_draft_layers = keys.count("nextn_predict_layers", 0, Hyperparameters::max_layers, 0);
     const int first_draft_layer = n_blocks > n_draft_layers && n_draft_layers > 0 ? n_blocks - n_draft_layers : INT_MAX;
 
-    std::vector<Placement> placements;
+    std::vector<TensorSite> sites;
     std::map<QuantRole, std::set<int>> layers;
     for (const gguf::TensorInfo& tensor : model.tensors()) {
-        Placement& placement = placements.emplace_back(common);
+        TensorSite& site = sites.emplace_back(common);
         const auto known = stated.find(tensor.name);
-        placement.role = known != stated.end() ? known->second : guess_role(tensor);
-        if (tied && tensor.name == "token_embd.weight" && placement.role == embedding) placement.role = output;
-        if (!info(tensor.type).decode || tensor.size == 0) placement.role = exact;
-        placement.columns = tensor.shape[0];
-        placement.is_expert_bank = tensor.shape[2] > 1;
+        site.role = known != stated.end() ? known->second : guess_role(tensor);
+        if (tied && tensor.name == "token_embd.weight" && site.role == embedding) site.role = output;
+        if (!info(tensor.type).decode || tensor.size == 0) site.role = exact;
+        site.columns = tensor.shape[0];
+        site.is_expert_bank = tensor.shape[2] > 1;
         const int layer = layer_of(tensor.name);
-        placement.drafts = layer >= first_draft_layer;
-        if (!placement.drafts) layers[placement.role].insert(layer); // so a head changes no other tensor's type
+        site.drafts = layer >= first_draft_layer;
+        if (!site.drafts) layers[site.role].insert(layer); // so a head changes no other tensor's type
     }
     std::map<QuantRole, std::vector<int>> ordered;
     for (const auto& [role, numbers] : layers) ordered[role].assign(numbers.begin(), numbers.end());
-    for (size_t i = 0; i < placements.size(); ++i) {
-        const std::vector<int>& peers = ordered[placements[i].role];
+    for (size_t i = 0; i < sites.size(); ++i) {
+        const std::vector<int>& peers = ordered[sites[i].role];
         const auto own = std::ranges::lower_bound(peers, layer_of(model.tensors()[i].name));
-        placements[i].depth = static_cast<int>(own - peers.begin());
-        placements[i].n_layers = static_cast<int>(peers.size()) + placements[i].drafts;
+        sites[i].depth = static_cast<int>(own - peers.begin());
+        sites[i].n_layers = static_cast<int>(peers.size()) + sites[i].drafts;
     }
-    return placements;
+    return sites;
 }
 
 } // namespace llama
