@@ -2,6 +2,7 @@ core_sources += files(
   'candidates.cpp',
   'chain.cpp',
   'choose.cpp',
+  'cutoffs.cpp',
   'dry.cpp',
   'infill.cpp',
   'logit_blocks.cpp',
@@ -9,9 +10,9 @@ core_sources += files(
   'outliers.cpp',
   'penalties.cpp',
   'random.cpp',
-  'reshape.cpp',
   'softmax.cpp',
   'steering.cpp',
+  'temperature.cpp',
 )
 
 subdir('grammar')

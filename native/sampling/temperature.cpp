@@ -1,38 +1,10 @@
-// The stages that cut the candidates off at a rank or a logit, and those that rescale them.
+// The stages that divide the logits by a temperature.
 #include "sampling/checks.h"
 #include "sampling/softmax.h"
 #include "sampling/stages.h"
 
 namespace llama::sampling {
 namespace {
-
-class TopK : public CopyableStage<TopK> {
-public:
-    explicit TopK(int32_t k) : k_(k) {}
-
-    const char* name() const override { return "top-k"; }
-    void apply(Candidates& candidates) override {
-        if (k_ > 0) candidates.keep_best(k_);
-    }
-
-private:
-    int32_t k_;
-};
-
-class MinP : public CopyableStage<MinP> {
-public:
-    MinP(float p, size_t min_keep) : p_(as_probability("min_p", p)), min_keep_(min_keep) {}
-
-    const char* name() const override { return "min-p"; }
-    void apply(Candidates& candidates) override {
-        if (p_ == 0) return;
-        candidates.keep_from(candidates.best().logit + static_cast<float>(natural_log(p_)), min_keep_);
-    }
-
-private:
-    float p_;
-    size_t min_keep_;
-};
 
 void divide_logits(Candidates& candidates, float t) {
     if (t == 1) return;
@@ -83,10 +55,6 @@ private:
 };
 
 } // namespace
-
-std::unique_ptr<Stage> top_k(int32_t k) { return std::make_unique<TopK>(k); }
-
-std::unique_ptr<Stage> min_p(float p, size_t min_keep) { return std::make_unique<MinP>(p, min_keep); }
 
 std::unique_ptr<Stage> temperature(float t) { return std::make_unique<Temperature>(t); }
 
