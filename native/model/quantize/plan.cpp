@@ -55,6 +55,8 @@ void require_matches(std::span<const TypeOverride> overrides, std::span<const St
     }
 }
 
+int64_t importance_size(const gguf::TensorInfo& tensor) { return tensor.shape[0] * tensor.shape[2]; }
+
 void check_importance(const gguf::File& model, const ImportanceMatrix& importance) {
     const auto refuse = [](const auto&... cause) {
         fail(Status::invalid_argument, "the importance matrix is of another model: ", cause...);
@@ -63,7 +65,7 @@ void check_importance(const gguf::File& model, const ImportanceMatrix& importanc
         const gguf::TensorInfo* tensor = model.find_tensor(name);
         if (!tensor && name == output_name) tensor = model.find_tensor(embedding_name);
         if (!tensor) refuse("this one has no tensor ", quote(name));
-        if (const int64_t needed = tensor->shape[0] * tensor->shape[2]; std::ssize(values) != needed) {
+        if (const int64_t needed = importance_size(*tensor); std::ssize(values) != needed) {
             refuse("it has ", values.size(), " values for ", quote(name), ", which needs ", needed);
         }
         if (!std::ranges::all_of(values, [](float value) { return value >= 0 && std::isfinite(value); })) {
@@ -83,10 +85,13 @@ void check_importance(const gguf::File& model, const ImportanceMatrix& importanc
     if (last > 0 && covers(0) && !covers(last)) refuse("it has nothing for this one's last layer, blk.", last);
 }
 
-std::span<const float> importance_of(const std::string& name, QuantRole role, const ImportanceMatrix& importance) {
-    auto found = importance.find(name);
+// Any output matrix may borrow the entry of output.weight, whose size was checked against that tensor alone.
+std::span<const float> importance_of(const gguf::TensorInfo& tensor, QuantRole role,
+                                     const ImportanceMatrix& importance) {
+    auto found = importance.find(tensor.name);
     if (found == importance.end() && role == QuantRole::output) found = importance.find(output_name);
-    return found == importance.end() ? std::span<const float>() : found->second;
+    const bool fits = found != importance.end() && std::ssize(found->second) == importance_size(tensor);
+    return fits ? found->second : std::span<const float>();
 }
 
 // Importance matrices usually leave out the embedding table and the output matrix.
@@ -134,7 +139,7 @@ QuantizePlan::QuantizePlan(const gguf::File& model, const QuantizeOptions& optio
                  ", and quantizing twice adds the errors: start from F16, BF16 or F32, or allow requantizing");
         }
         steps.push_back({&tensor, site.role, pinned.has_value(), wanted, type,
-                         importance_of(tensor.name, site.role, options.importance), site.drafts});
+                         importance_of(tensor, site.role, options.importance), site.drafts});
         header.add_tensor({tensor.name, type, tensor.n_dims, tensor.shape});
     }
     require_matches(options.overrides, steps);
