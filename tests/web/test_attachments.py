@@ -135,6 +135,19 @@ def test_a_large_photo_is_made_smaller_and_upright(tab):
     assert (sent.format, sent.size) == ("JPEG", (1773, 2364))
 
 
+def test_a_file_that_comes_while_sending_waits_goes_with_that_message(visit, seeing):
+    held_back = """const decode = createImageBitmap, gate = new Promise((open) => (window.openGate = open));
+        window.createImageBitmap = (file) => gate.then(() => decode(file));"""
+    tab = visit(seeing, script=held_back)
+    tab.drop(RED)
+    seeing.say("Two")
+    tab.send("Count")
+    tab.drop(BLUE)
+    tab.page.evaluate("openGate()")
+    expect(tab.replies).to_have_text(["Two"])
+    assert tab.last_sent == [[part(RED), part(BLUE), text("Count")]]
+
+
 def test_a_file_that_cannot_be_taken_says_why(tab, visit, server):
     expect(tab.button("Attach images")).to_be_visible()
     tab.drop(("a.pdf", "application/pdf", b"%PDF"), ("b.png", "image/png", b"no"), ("c.wav", "audio/wav", b""), RED)

@@ -26,11 +26,12 @@ export class Tray {
     return [...this.#held.values()].filter(Boolean);
   }
 
-  /** Resolves once the files so far are read, to whether all of them could be. */
+  /** Resolves once all files are read, with any that are added meanwhile, to whether all of them could be. */
   async settled() {
     const waiting = [...this.#held.keys()];
-    await this.#reading;
-    return waiting.every((item) => this.#held.has(item));
+    const reading = this.#reading;
+    await reading;
+    return waiting.every((item) => this.#held.has(item)) && (reading === this.#reading || this.settled());
   }
 
   clear() {
