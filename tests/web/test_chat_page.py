@@ -92,6 +92,14 @@ def test_editing_and_regenerating(tab):
     assert tab.last_sent == ["Eins"]
 
 
+def test_an_open_editor_counts_the_messages_that_come_later(tab):
+    tab.exchange("One", "1")
+    tab.button("Edit").click()
+    expect(tab.page.locator(".editor .hint")).to_have_text("Sending discards 1 later message.")
+    tab.exchange("Two", "2")
+    expect(tab.page.locator(".editor .hint")).to_have_text("Sending discards 3 later messages.")
+
+
 def test_settings_reach_the_server_and_last(tab):
     tab.exchange("Go", "a")
     assert set(tab.requests[-1]) == {"messages", "stream", "stream_options"}

@@ -1,7 +1,7 @@
 // A message of the user's, and its editor.
 
 import { copyButton } from "./clipboard.js";
-import { element, iconButton } from "./dom.js";
+import { element, iconButton, setText } from "./dom.js";
 import { gallery } from "./media-view.js";
 import { count } from "./notices.js";
 import { enhance, fitHeight, focusDraft, isComposing } from "./text-field.js";
@@ -24,13 +24,15 @@ export class QuestionView {
 
   update() {
     this.#edit.disabled = this.#conversation.busy;
-    if (this.#editor) this.#editor.querySelector(".primary").disabled = this.#conversation.busy;
+    if (!this.#editor) return;
+    const later = this.#conversation.messages.length - this.#index - 1;
+    setText(this.#editor.querySelector(".hint"), later ? `Sending discards ${count(later, "later message")}.` : "");
+    this.#editor.querySelector(".primary").disabled = this.#conversation.busy;
   }
 
   edit() {
     if (this.#editor) return this.#editor.querySelector("textarea").focus();
-    const index = this.#conversation.messages.indexOf(this.message);
-    const later = this.#conversation.messages.length - index - 1;
+    const index = this.#index;
     const field = element("textarea", {
       value: this.message.content,
       rows: 1,
@@ -43,7 +45,7 @@ export class QuestionView {
       field,
       element("div", { className: "row" }, [
         tray.button,
-        element("span", { className: "hint" }, later ? `Sending discards ${count(later, "later message")}.` : ""),
+        element("span", { className: "hint" }),
         element("button", { type: "button", onclick: () => this.#cancel() }, "Cancel"),
         element("button", { className: "primary" }, "Send"),
       ]),
@@ -62,10 +64,15 @@ export class QuestionView {
       this.#cancel();
     };
     this.node.prepend(this.#editor);
+    this.update();
     enhance(field);
     fitHeight(field);
     field.focus();
     this.#editor.scrollIntoView({ block: "nearest" });
+  }
+
+  get #index() {
+    return this.#conversation.messages.indexOf(this.message);
   }
 
   #cancel() {
