@@ -4,7 +4,7 @@ import { describeServer, listTools } from "./api.js";
 import { Composer } from "./composer.js";
 import { byId } from "./dom.js";
 import { Library } from "./library.js";
-import { setKindsTaken } from "./media.js";
+import { setKindsTaken } from "./media-kinds.js";
 import { count, warn, withdraw } from "./notices.js";
 import { applyTheme, editSettings, showDefaults } from "./settings.js";
 import { Sidebar } from "./sidebar.js";

@@ -2,7 +2,7 @@
 
 import { byId, isRepeat } from "./dom.js";
 import { plainText } from "./markdown.js";
-import { offerKinds } from "./media.js";
+import { offerKinds } from "./media-kinds.js";
 import { announce } from "./notices.js";
 import { enhance, fitHeight, focusDraft, isComposing } from "./text-field.js";
 import { Tray, receiveFiles } from "./tray.js";
@@ -50,7 +50,7 @@ export class Composer {
     this.#tray = draft?.tray ?? new Tray(this.#field);
     byId("tray").replaceChildren(this.#tray.node);
     byId("attach").replaceChildren(this.#tray.button);
-    offerKinds(this.#tray.button);
+    offerKinds(this.#tray.button); // The model may have changed while the button was off the page.
     this.#conversation = conversation;
     conversation.addEventListener("state", this.#onState);
     this.#showButton();

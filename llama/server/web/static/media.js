@@ -1,5 +1,7 @@
 // Turns a user's file into an attachment: `{ name, url }`, where `url` is a data URL that the server can read.
 
+import { checkKind } from "./media-kinds.js";
+
 const MAX_FILE_MEGABYTES = 100;
 // Every request repeats the whole conversation, so a photo is made no larger than models can use.
 const MAX_PIXELS = 2048 * 2048;
@@ -9,24 +11,6 @@ const PLAIN_IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"]
 const SAMPLE_RATE = 16_000;
 const MAX_MINUTES = 20;
 
-const NOUNS = { image: "images", audio: "audio" };
-
-let kindsTaken = null; // Until the server has said, it is left to refuse what it cannot take.
-
-export function setKindsTaken(kinds) {
-  kindsTaken = kinds;
-  for (const button of document.querySelectorAll(".attach")) offerKinds(button);
-}
-
-export const describeKinds = () => (kindsTaken ?? []).map((kind) => NOUNS[kind]).join(" or ");
-
-export function offerKinds(button) {
-  button.hidden = !describeKinds();
-  button.title = button.ariaLabel = `Attach ${describeKinds()}`;
-}
-
-export const acceptedTypes = () => (kindsTaken ?? []).map((kind) => `${kind}/*`).join(",");
-
 export const kindOf = ({ url }) => url.slice("data:".length, url.indexOf("/"));
 
 /** Anything else in a stored conversation could make the page, or the server, ask for an address. */
@@ -35,21 +19,10 @@ export const isMediaUrl = (url) => typeof url === "string" && /^data:(image|audi
 /** Fails with a reason that is fit to show. */
 export async function attachmentOf(file) {
   const kind = file.type.split("/")[0];
-  const prepare = { image: preparedImage, audio: preparedAudio }[kind];
-  if (kindsTaken && !kindsTaken.includes(kind)) {
-    if (!kindsTaken.length) throw new Error("this model reads only text");
-    throw new Error(prepare ? `this model takes no ${NOUNS[kind]}` : `only ${describeKinds()} can be attached`);
-  }
-  if (!prepare) throw new Error("it is neither an image nor audio");
+  checkKind(kind);
   if (file.size > MAX_FILE_MEGABYTES * 1e6) throw new Error(`it is larger than ${MAX_FILE_MEGABYTES} MB`);
+  const prepare = kind === "image" ? preparedImage : preparedAudio;
   return { name: file.name, url: await dataUrlOf(await prepare(file)) };
-}
-
-export function toPart(attachment) {
-  const { url } = attachment;
-  if (kindOf(attachment) === "image") return { type: "image_url", image_url: { url } };
-  const format = url.startsWith("data:audio/mpeg;") ? "mp3" : "wav";
-  return { type: "input_audio", input_audio: { data: url.slice(url.indexOf(",") + 1), format } };
 }
 
 const unreadable = (what) => () => {

@@ -1,6 +1,6 @@
 // Messages as the page keeps them, and as the API has them. docs/web-chat.md lists the fields.
 
-import { toPart } from "./media.js";
+import { kindOf } from "./media.js";
 
 export const newReply = () => ({ role: "assistant", content: "", reasoning: "", calls: [], finish: "unfinished" });
 
@@ -34,6 +34,13 @@ export function toApi(messages, system) {
     else sent.push({ role: "user", content: contentOf(message) });
   }
   return sent;
+}
+
+function toPart(attachment) {
+  const { url } = attachment;
+  if (kindOf(attachment) === "image") return { type: "image_url", image_url: { url } };
+  const format = url.startsWith("data:audio/mpeg;") ? "mp3" : "wav";
+  return { type: "input_audio", input_audio: { data: url.slice(url.indexOf(",") + 1), format } };
 }
 
 const asParts = (content) => (Array.isArray(content) ? content : content ? [{ type: "text", text: content }] : []);

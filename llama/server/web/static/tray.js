@@ -1,8 +1,9 @@
 // The attachments of a message that is being written, and the ways to add one: picking, pasting and dropping.
 
 import { element, iconButton } from "./dom.js";
+import { acceptedTypes, offerKinds } from "./media-kinds.js";
 import { mediaView } from "./media-view.js";
-import { acceptedTypes, attachmentOf, offerKinds } from "./media.js";
+import { attachmentOf } from "./media.js";
 import { announce, warn, withdraw } from "./notices.js";
 import { isTouchOnly } from "./text-field.js";
 
