@@ -70,8 +70,8 @@ public:
         }
     }
 
-    // visit(query, top score, sum) returns what takes (first dimension, four of the blend), for all that the lane
-    // holds.
+    // Calls visit(query, top score, sum) for each of the lane's queries. That returns a function, which is given each
+    // four dimensions of the blend that the lane holds, after the index of their first.
     DEVICE void for_each_result(auto visit) const {
 #pragma unroll
         for (uint side = 0; side < 2; ++side) {

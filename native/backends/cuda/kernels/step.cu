@@ -123,6 +123,7 @@ DEVICE void step(const StepArguments& args) {
     TokenRun* const run = run_of(args.store.batch, row);
     Address* const pages = pages_of(args.store.batch, run, cache);
     const uint begin = visible(run, cache, 0).begin, own_slot = run->first_slot;
+    // The lane's cell of the key. That of the value is `lanes` cells on.
     const auto cells_of = [&](uint slot) {
         return reinterpret_cast<uint4*>(find_head(pages, cache, slot, blockIdx.y)) + cell;
     };

@@ -128,7 +128,7 @@ private:
 #if __CUDA_ARCH__ >= 800
         for_each_cell([&](int i, uint place) { start_copy(place, cells + 32 * i); });
 #else
-        // Turing has to wait for them, and should do so once.
+        // Turing has to wait for them, and should do so once. `n_turns` may be 0, which an array's size may not.
         uint4 loaded[n_turns + 1];
         for_each_cell([&](int i, uint) { loaded[i] = __ldg(cells + 32 * i); });
         for_each_cell([&](int i, uint place) { *reinterpret_cast<uint4*>(shared_memory + place) = loaded[i]; });
@@ -217,7 +217,7 @@ DEVICE void sum_chunks(const Share& share, Totals& totals, auto start, auto add)
     }
 }
 
-// One of the group's results.
+// One of the group's results. Its bias, addends and residual are fetched as it is made, which may be before the sums.
 struct Result {
     DEVICE Result(const ProductArguments& args, const Product& product, const Share& share, uint expert, uint index)
         : unit(index / (2 * strip_rows)), first_warp(unit * share.n_chunks / share.length) {

@@ -125,6 +125,7 @@ struct Product {
 };
 
 // Which (token, choice) pairs the groups of one `y` multiply, and by which expert. A pair is token * choices + choice.
+// One whose expert is negative is skipped, and its output is left as it was.
 struct Pairs {
     Rows chosen;   // if `one_each`, absent when choice and expert are the same
     Address lists; // for each expert, a count and then room for n_tokens pairs. Absent likewise
@@ -133,7 +134,7 @@ struct Pairs {
     uint shares_input;
 };
 
-// A norm that twins apply as they read their input.
+// An RMS norm that twins apply as they read their input, unless `gain` is absent.
 struct InputNorm {
     Address gain;
     float epsilon;
@@ -159,7 +160,7 @@ struct ProductArguments {
     uint padding;
 };
 
-// A variant of a product is its type with these.
+// A shared kernel's variant of a product is its type with these. A twin's is 0 or variant_streamed.
 static const uint variant_plain = 256, variant_four_tokens = 512;
 
 struct ListArguments {

@@ -1,4 +1,4 @@
-// The sizes that the host and the tensor-core kernels in cuda/kernels/ agree on.
+// The sizes that the host and the twins in cuda/kernels/ agree on.
 #pragma once
 
 #include "arguments.h"
