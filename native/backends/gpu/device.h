@@ -75,7 +75,7 @@ public:
 struct Traits {
     size_t max_allocation;
     int n_processors;                 // or a guess
-    bool twins = false;               // it has the tensor-core kernels of cuda/kernels/
+    bool twins = false;               // it has the faster kernels of cuda/kernels/
     uint32_t max_shared_bytes = 0;    // for a group of those
     size_t max_recordings = SIZE_MAX; // that one queue should keep
 };
