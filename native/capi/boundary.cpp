@@ -39,6 +39,7 @@ Registry& registry() {
 } // namespace
 
 static_assert(static_cast<int>(Status::internal) == LLAMA_STATUS_INTERNAL);
+static_assert(static_cast<int>(Status::grammar) == LLAMA_STATUS_GRAMMAR);
 static_assert(static_cast<int>(Status::device_memory) == LLAMA_STATUS_DEVICE_MEMORY);
 
 llama_status record_exception() {

@@ -1,8 +1,12 @@
 """Where a model goes, and what happens when there is no room."""
 
+import ctypes
+
 import pytest
 
 import llama
+from capi.binding import c, fails
+from capi.session import load_model, session, with_fields
 from families.tasks import assert_same_bits, some_tokens
 from memory.kinds import error_of
 from speculation.heads import write_model
@@ -35,7 +39,7 @@ def least_budget(path, gpu, room_for=SMALL, **options):
         middle = (low + high) // 2
         try:
             fits = llama.Model(path, device=gpu, room_for=room_for, vram_budget=middle, **options).placement == wanted
-        except llama.BackendError:
+        except llama.DeviceMemoryError:
             fits = False
         low, high = (low, middle) if fits else (middle, high)
     return high
@@ -81,7 +85,7 @@ def test_there_is_room_for_all_logits_or_the_head_only_if_asked(need, gpu, tmp_p
     path, sizes = write_model("deepseek2-v3", tmp_path / "drafting"), {"n_ctx": 512, "n_ubatch": 512}
     extra = {"all_logits": True} if need == "all_logits" else {"speculation": "head"}
     fill(sizes | extra)
-    with pytest.raises(llama.BackendError, match="budget"):
+    with pytest.raises(llama.DeviceMemoryError, match="budget"):
         fill(sizes)
 
 
@@ -102,6 +106,16 @@ def test_running_out_is_an_error_that_leaves_the_context_as_it_was(gpu, dense, n
         assert error_of(context.decode(some_tokens(20)[-1:]), logits_of(llama.Model(dense))) < 5e-3
 
 
+def test_running_out_is_no_failure_of_the_device_in_c(gpu, dense):
+    room = with_fields(c.context_default_params(), **SMALL)
+    model = load_model(
+        dense, device=gpu.encode(), room_for=ctypes.addressof(room), vram_budget=least_budget(dense, gpu)
+    )
+    with session(model, n_ctx=1 << 16, n_ubatch=16, n_seq_max=256) as running, fails(c.STATUS_DEVICE_MEMORY, "budget"):
+        assert running.decode([1] * 256, seqs=[[seq] for seq in range(256)]) == -2
+    c.model_free(model)
+
+
 def test_fewer_texts_are_embedded_at_once_if_their_pages_do_not_fit(gpu, dense):
     texts, options = list(map(str, range(40))), {"pooling": "last", "n_threads": 1, "n_ctx": 128, "n_ubatch": 128}
     room = {"n_ctx": 128, "n_ubatch": 128}
@@ -110,7 +124,7 @@ def test_fewer_texts_are_embedded_at_once_if_their_pages_do_not_fit(gpu, dense):
 
 
 def test_a_named_gpu_that_can_hold_nothing_is_an_error(gpu, dense):
-    with pytest.raises(llama.BackendError, match=r"not one layer fits.* has 10000 bytes to give"):
+    with pytest.raises(llama.DeviceMemoryError, match=r"not one layer fits.* has 10000 bytes to give"):
         llama.Model(dense, device=gpu, vram_budget="10K")
 
 

@@ -127,7 +127,7 @@ private:
 
         std::unique_ptr<gpu::Queue> make_queue() override { return std::make_unique<Queue>(driver); }
         std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
-            if (driver.allocations_left-- == 0) fail(Status::backend, "it is full");
+            if (driver.allocations_left-- == 0) fail(Status::device_memory, "it is full");
             return driver.real_->allocate(bytes, place);
         }
 

@@ -46,7 +46,8 @@ std::string error_of(Action action) {
         action();
         return "";
     } catch (const Error& error) {
-        if (error.status() != (has(error.what(), "out of memory") ? Status::device_memory : Status::backend)) throw;
+        const bool is_shortage = has(error.what(), "out of memory") || has(error.what(), "not one layer fits");
+        if (error.status() != (is_shortage ? Status::device_memory : Status::backend)) throw;
         return error.what();
     }
 }
