@@ -94,13 +94,15 @@ def _is_exact(value: object) -> bool:
 
 
 def _longest_chain(root: Schema) -> int:
-    """A reference back to a schema that the chain has passed ends it."""
+    """It counts no further than the limit. A reference back to a schema that the chain has passed ends it."""
     lengths: dict[int, int] = {}
-    pending = [(root, False)]
+    pending = [(root, 1, False)]
     while pending:
-        schema, is_explored = pending.pop()
+        schema, depth, is_explored = pending.pop()
         if id(schema) in lengths and not is_explored:
             continue
+        if depth > MAX_CHAIN:
+            return depth
         below = [child for _, child in children(schema, skipped=DEFINITIONS)]
         if (target := referent(schema, root)) is not None:
             below.append(target)
@@ -108,5 +110,5 @@ def _longest_chain(root: Schema) -> int:
             lengths[id(schema)] = 1 + max((lengths[id(child)] for child in below), default=0)
         else:
             lengths[id(schema)] = 0
-            pending += [(schema, True), *((child, False) for child in reversed(below))]
+            pending += [(schema, depth, True), *((child, depth + 1, False) for child in reversed(below))]
     return lengths[id(root)]

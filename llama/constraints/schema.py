@@ -85,6 +85,7 @@ def _compiled(text: str) -> str:
 
     # Whether the branches of a oneOf exclude each other must be shown before their objects are closed.
     make_enforceable(loose)
+    check_sizes(loose)  # Formats have become parts of an allOf.
     check_strictness(loose)
     require_tags(loose)
     _check(loose)

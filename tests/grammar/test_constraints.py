@@ -315,6 +315,7 @@ def chained(length, reference="#/$defs/{}"):
         ({"json_schema": {"required": list(map(str, range(2001)))}}, llama.GrammarError, "#/required .*2000"),
         ({"json_schema": {"allOf": [A] * 501}}, llama.GrammarError, "#/allOf .*more than 500"),
         ({"json_schema": {"allOf": [{"allOf": [A] * 30}] * 30}}, llama.GrammarError, "#/allOf .*more than 500"),
+        ({"json_schema": {"allOf": [{"format": "date", "allOf": [{}]}] * 251}}, llama.GrammarError, "more than 500"),
         ({"json_schema": {"patternProperties": dict.fromkeys(range(101), True)}}, llama.GrammarError, "100 patterns"),
         ({"json_schema": {"pattern": "a?" * 5001}}, llama.GrammarError, "#/pattern .*5000 repetitions"),
         ({"json_schema": {"patternProperties": {"a?" * 5001: {}}}}, llama.GrammarError, "#/patternProperties .*5000"),
