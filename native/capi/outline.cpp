@@ -99,8 +99,8 @@ int64_t llama_outline_set_type(llama_outline* outline, llama_type type) {
         live(outline).plan.reset();
         const TypeInfo* const known = find_type(id_of(type));
         if (!known || !known->decode) fail(Status::invalid_argument, "weights cannot have the type ", id_of(type));
-        const Mix pure{LLAMA_FTYPE_GUESSED, known->name, known->type, known->type};
-        outline->outline.use_mix(&pure);
+        const Mix mix{LLAMA_FTYPE_GUESSED, known->name, known->type, known->type};
+        outline->outline.use_mix(&mix, true);
         return static_cast<int64_t>(outline->outline.tensor_bytes());
     });
 }

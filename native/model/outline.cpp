@@ -65,7 +65,7 @@ gguf::File Outline::header_of_checkpoint(const gguf::Metadata& settings) {
     return header;
 }
 
-void Outline::use_mix(const Mix* mix) {
+void Outline::use_mix(const Mix* mix, bool pure) {
     if (mix && sites_.empty()) sites_ = tensor_sites(header_, false);
     const bool calibrated = mix && mix->needs_importance();
     tensor_bytes_ = 0;
@@ -73,7 +73,7 @@ void Outline::use_mix(const Mix* mix) {
         Type type = tensor.type;
         if (mix && sites_[i].role != QuantRole::exact) {
             sites_[i].calibrated = calibrated;
-            type = fitting_type(mix->type_for(sites_[i]), tensor.shape[0]);
+            type = fitting_type(mix->type_for(sites_[i], pure), tensor.shape[0]);
         }
         if (Weight& weight = weights_[i++]; !weight.name.empty()) weight.type = type;
         tensor_bytes_ += info(type).bytes_of(static_cast<size_t>(tensor.count()));

@@ -26,7 +26,7 @@ public:
     std::span<Weight> weights() { return weights_; }
 
     // Gives the tensors the types that quantizing would. Null: those of the header.
-    void use_mix(const Mix* mix);
+    void use_mix(const Mix* mix, bool pure = false);
     // Of all the tensors as they now are, with those that the graph does not use.
     size_t tensor_bytes() const { return tensor_bytes_; }
 

@@ -51,6 +51,14 @@ def test_sizes_are_those_that_the_quantizer_writes(arch, mix, tmp_path):
     assert describe(tmp_path / "out.gguf").stored_quant == mix
 
 
+def test_one_type_is_sized_as_pure_quantizing_writes_it(tmp_path):
+    """The output matrix's rows do not fit the type, and a mix would give it another stand-in."""
+    source = write_tiny_model(tmp_path / "f16.gguf", n_embd=64, tied=False)
+    llama.quantize(source, tmp_path / "out.gguf", "Q4_K_S", pure=True, progress=False)
+    with describe(source).outline(None) as (outline, _):
+        assert outline.set_type("Q4_K") == tensor_bytes(tmp_path / "out.gguf")
+
+
 def test_a_multi_token_head_is_sized_in_the_type_that_the_quantizer_gives_it(tmp_path):
     file = llama.gguf.read(write_tiny_model(tmp_path / "f16.gguf"))
     source = tmp_path / "head.gguf"

@@ -15,6 +15,7 @@ from llama.cli.parsing import UsageError
 from llama.cli.quantize import quantize as command
 from llama.convert import convert
 from quantize.models import logits_of, random_importance, tensors_of, write_hollow_model, write_imatrix
+from speculation.heads import write_model
 from support.checkpoints import write_checkpoint
 from support.tiny_models import write_tiny_model
 
@@ -259,3 +260,18 @@ def test_an_unsupported_checkpoint_gives_way_to_an_unquantized_file(dense, out, 
     (folder / "m-F16.gguf").write_bytes(dense.read_bytes())
     assert llama.quantize(folder, out, "Q8_0").tensor_types.keys() == tensors_of(dense).keys()
     assert "using the F16 GGUF file" in caplog.text
+
+
+@pytest.mark.parametrize(("width", "is_lent"), [(64, True), (32, False)])
+def test_a_head_borrows_the_outputs_importance_only_if_it_is_as_wide(tmp_path, out, width, is_lent):
+    def head_with(name):
+        importance = {name: np.random.default_rng(0).uniform(0.2, 5, (1, width if name == "output.weight" else 64))}
+        imatrix = write_imatrix(tmp_path / "imatrix.gguf", importance)
+        llama.quantize(source, out, "Q4_0", pure=True, imatrix=imatrix, progress=False)
+        return tensors_of(out)["blk.2.nextn.shared_head_head.weight"].data.tobytes()
+
+    file = llama.gguf.read(source := write_model("deepseek2-v3", tmp_path / "drafting"))
+    llama.gguf.write(
+        source, file.metadata, file.tensors | {"output.weight": file.tensors["output.weight"].decode()[:, :width]}
+    )
+    assert (head_with("output.weight") != head_with("token_embd.weight")) == is_lent

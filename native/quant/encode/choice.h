@@ -44,10 +44,13 @@ template <class Format>
 inline constexpr float limit_of =
     Format::Scale::largest * Format::Multipliers::highest * (Format::has_offset ? 1 : Format::Grid::highest);
 
-// Writes one block from its choices: one, or one for each group where a flat format's block has several.
+// One, or one for each group where a flat format's block has several.
+template <class Format>
+inline constexpr size_t choices_in_block = Format::Block::size / (Format::group_size * Format::n_groups);
+
 template <class Format>
 void write_block(const typename Format::Choice* choices, std::byte* out) {
-    constexpr size_t n_choices = Format::Block::size / (Format::group_size * Format::n_groups);
+    constexpr size_t n_choices = choices_in_block<Format>;
     typename Format::Block block{};
     if constexpr (n_choices == 1) {
         Format::pack(*choices, block);

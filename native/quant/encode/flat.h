@@ -7,7 +7,7 @@ namespace llama::encode {
 
 template <class Format>
 void encode_flat(const float* values, const float* importance, std::byte* out, size_t count) {
-    constexpr size_t size = Format::group_size, groups_in_block = Format::Block::size / size;
+    constexpr size_t size = Format::group_size, groups_in_block = choices_in_block<Format>;
     static_assert(n_lanes % groups_in_block == 0);
     const Effort effort = importance ? Format::effort : Format::plain_effort;
 

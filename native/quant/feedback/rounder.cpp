@@ -63,7 +63,7 @@ public:
 private:
     static constexpr bool nested = Format::n_groups > 1;
     static constexpr int block_size = Format::Block::size, choice_size = group_size * Format::n_groups;
-    static constexpr int n_choices = block_size / choice_size, n_quads = strip_width / n_lanes;
+    static constexpr int n_choices = choices_in_block<Format>, n_quads = strip_width / n_lanes;
 
     static Floats quad_of(const MovingBlock& block, int column, int quad) {
         return load(block.columns[column]->values + quad * n_lanes);
