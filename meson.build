@@ -38,7 +38,7 @@ if is_windows
 endif
 
 if get_option('native_tests')
-  add_project_arguments('-D_GLIBCXX_ASSERTIONS=1', language: 'cpp')
+  add_project_arguments('-D_GLIBCXX_ASSERTIONS=1', '-D_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_FAST', language: 'cpp')
 endif
 
 if get_option('emulate_tiers')
