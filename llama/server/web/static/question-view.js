@@ -32,7 +32,6 @@ export class QuestionView {
 
   edit() {
     if (this.#editor) return this.#editor.querySelector("textarea").focus();
-    const index = this.#index;
     const field = element("textarea", {
       value: this.message.content,
       rows: 1,
@@ -55,7 +54,7 @@ export class QuestionView {
       event.preventDefault();
       if (!(await tray.settled()) || !field.isConnected || this.#conversation.busy) return;
       if (!field.value.trim() && !tray.media.length) return;
-      this.#conversation.send(field.value, tray.media, index);
+      this.#conversation.send(field.value, tray.media, this.#index);
       focusDraft();
     };
     this.#editor.onkeydown = (event) => {
