@@ -23,6 +23,11 @@ struct llama_context_deleter {
 };
 using llama_context_ptr = std::unique_ptr<llama_context, llama_context_deleter>;
 
+struct llama_batch_ext_deleter {
+    void operator()(llama_batch_ext *handle) const noexcept { llama_batch_ext_free(handle); }
+};
+using llama_batch_ext_ptr = std::unique_ptr<llama_batch_ext, llama_batch_ext_deleter>;
+
 struct llama_sampler_deleter {
     void operator()(llama_sampler *handle) const noexcept { llama_sampler_free(handle); }
 };

@@ -9,15 +9,16 @@
  *                an unsigned one     0                  bool          false
  *                a struct            all zeros          nothing       it logs the cause as a warning
  *            A NULL or lately freed handle, an index out of range, and NULL for a pointer that is needed are
- *            INVALID_ARGUMENT. Any call that allocates may fail with OUT_OF_MEMORY, and one that takes a path with
- *            NOT_FOUND, IO or BAD_FORMAT. An array must be as long as its count says: that cannot be checked.
+ *            INVALID_ARGUMENT. Any call that allocates may fail with OUT_OF_MEMORY, or on a GPU DEVICE_MEMORY, and one
+ *            that takes a path with NOT_FOUND, IO or BAD_FORMAT. Later releases may add statuses for new causes.
+ *            An array must be as long as its count says: that cannot be checked.
  * Ownership  A handle from a call with `init`, `load`, `open` or `clone` in its name is yours, to pass to the matching
  *            `*_free`, which accepts NULL. Every other pointer that a call gives is borrowed: it lasts as long as the
  *            handle that it came from, or as the process if there is none. Strings, arrays and structs that you pass
  *            stay yours, and are not needed once the call returns. A callback and its data must last while it is set.
  * Threads    Any number of threads may share a model, a vocabulary, an adapter, media, a layout, and a GGUF file that
- *            none of them changes. A context with its memory, a sampler with its stages, a writer and an outline each
- *            serve one thread at a time. A call that takes no handle may be made from any thread at any time.
+ *            none of them changes. A context with its memory, a sampler with its stages, a llama_batch_ext, a writer
+ *            and an outline each serve one thread at a time. A call that takes no handle may be made from any thread.
  *            Nothing may be freed while another thread is using it. Callbacks run on the calling thread.
  * Text       Paths and strings are UTF-8.
  * ABI        Parameter structs keep their size. Start from `*_default_params()` and leave `reserved` zeroed:
@@ -55,6 +56,7 @@ extern "C" {
 struct llama_model;
 struct llama_vocab;
 struct llama_context;
+struct llama_batch_ext;
 struct llama_sampler;
 struct llama_adapter_lora;
 struct llama_media;
@@ -570,6 +572,40 @@ LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch bat
  * sequence or llama_memory_clear. For a model with no decoder, llama_decode does the same as this. */
 LLAMA_API int32_t llama_encode(struct llama_context *ctx, struct llama_batch batch);
 LLAMA_API void llama_synchronize(struct llama_context *ctx); /* Optional: llama_decode has finished when it returns. */
+
+/* A llama_batch_ext is a batch that is built an entry at a time, and grows as it must. It starts empty, and takes the
+ * ids, embeddings and sequences that suit the context. It does not keep the context, so either may be freed first. */
+LLAMA_API struct llama_batch_ext *llama_batch_ext_init(struct llama_context *ctx);
+LLAMA_API void llama_batch_ext_free(struct llama_batch_ext *batch);
+LLAMA_API void llama_batch_ext_clear(struct llama_batch_ext *batch); /* Drops every entry. */
+
+/* What stands in for one token's embedding lookup: n_rows * n_embd floats, which must be llama_model_n_embd_inp. */
+struct llama_embd {
+    const float *data;
+    size_t n_rows;
+    size_t n_embd;
+};
+
+/* Each adds an entry, which has no position yet and wants no output, and returns its index. A batch takes either tokens
+ * or embeddings. A failure adds nothing, and is -2 for a bad token or embedding, -3 for a bad sequence, or else -1. */
+LLAMA_API int32_t llama_batch_ext_add_token(struct llama_batch_ext *batch, llama_seq_id seq_id, llama_token id);
+LLAMA_API int32_t llama_batch_ext_add_embd(struct llama_batch_ext *batch, llama_seq_id seq_id, struct llama_embd embd);
+/* Puts an entry in one more sequence, which must be a copy of its others so far. */
+LLAMA_API bool llama_batch_ext_add_seq(struct llama_batch_ext *batch, int32_t idx, llama_seq_id seq_id);
+/* Reads one position, or four for an embedding on a model with multi-section RoPE. Set them for every entry or for
+ * none, in which case each sequence goes on from its end. */
+LLAMA_API bool llama_batch_ext_set_pos(struct llama_batch_ext *batch, int32_t idx, const llama_pos *pos);
+/* Both set the same flag, which is llama_batch.logits. */
+LLAMA_API bool llama_batch_ext_set_output_logits(struct llama_batch_ext *batch, int32_t idx, bool value);
+LLAMA_API bool llama_batch_ext_set_output_embd(struct llama_batch_ext *batch, int32_t idx, bool value);
+
+enum llama_process_type {
+    LLAMA_PROCESS_TYPE_ENCODE = 0,
+    LLAMA_PROCESS_TYPE_DECODE = 1,
+};
+
+/* Runs the entries as llama_encode or llama_decode would, with the same results. The batch keeps them. */
+LLAMA_API int32_t llama_process(struct llama_context *ctx, enum llama_process_type type, struct llama_batch_ext *batch);
 
 /* The latest batch's logits: n_vocab floats for each token that wanted them, or a failure if none did. Logits and
  * embeddings hold until the context runs another batch or loads a state. */

@@ -54,7 +54,7 @@ ContextOptions context_options(const llama_context_params& params) {
 
 int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)(const Batch&),
             const llama_media_place* places = nullptr, size_t n_places = 0) {
-    switch (guard_status([&] {
+    return decode_result(guard_status([&] {
         Context& context = idle(ctx);
         const Decoding running(ctx->memory);
         Batch given{batch.n_tokens, batch.token, batch.embd, batch.pos, batch.n_seq_id, batch.seq_id, batch.logits};
@@ -66,15 +66,7 @@ int32_t run(llama_context* ctx, const llama_batch& batch, void (Context::*stage)
         }
         given.media = media;
         (context.*stage)(given);
-    })) {
-    case LLAMA_STATUS_OK: return 0;
-    case LLAMA_STATUS_CONTEXT_FULL: return 1;
-    case LLAMA_STATUS_ABORTED: return 2;
-    case LLAMA_STATUS_INVALID_ARGUMENT: return -1;
-    case LLAMA_STATUS_OUT_OF_MEMORY:
-    case LLAMA_STATUS_DEVICE_MEMORY: return -2;
-    default: return -3;
-    }
+    }));
 }
 
 int32_t count_of(const llama_context* ctx, int (Context::*count)() const) {

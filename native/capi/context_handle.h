@@ -43,6 +43,19 @@ private:
     llama_memory_i& memory_;
 };
 
+// What a call that runs a batch returns.
+inline int32_t decode_result(llama_status status) {
+    switch (status) {
+    case LLAMA_STATUS_OK: return 0;
+    case LLAMA_STATUS_CONTEXT_FULL: return 1;
+    case LLAMA_STATUS_ABORTED: return 2;
+    case LLAMA_STATUS_INVALID_ARGUMENT: return -1;
+    case LLAMA_STATUS_OUT_OF_MEMORY:
+    case LLAMA_STATUS_DEVICE_MEMORY: return -2;
+    default: return -3;
+    }
+}
+
 inline const media::Media& own_media(const llama_context* ctx, const llama_media* media) {
     if (live(media).model != ctx->model) fail(Status::invalid_argument, "the media were made for another model");
     return media->media;

@@ -1,6 +1,7 @@
 capi_sources += files(
   'adapter.cpp',
   'batch.cpp',
+  'batch_ext.cpp',
   'boundary.cpp',
   'chat.cpp',
   'constraints.cpp',

@@ -9,7 +9,8 @@ from capi.binding import PROTOTYPES, c, refused, succeeds, types
 from capi.session import Session, fresh_logits, load_model, new_context
 
 HANDLE = re.compile(
-    r"(?:const )?(?:struct )?llama_(model|vocab|context|sampler|gguf_writer|gguf|layout|outline|memory_t) (?!\*\*)"
+    r"(?:const )?(?:struct )?"
+    r"llama_(model|vocab|context|batch_ext|sampler|gguf_writer|gguf|layout|outline|memory_t) (?!\*\*)"
 )
 CALLS = {
     name.removeprefix("llama_"): found[1] for _, name, parameters in PROTOTYPES if (found := HANDLE.match(parameters))
@@ -42,6 +43,7 @@ def freed(model_path, tmp_path):
         "vocab": c.model_get_vocab(model),
         "context": context,
         "memory_t": c.get_memory(context),
+        "batch_ext": c.batch_ext_init(context),
         "sampler": c.sampler_init_greedy(),
         "gguf": header,
         "gguf_writer": c.gguf_writer_open(header, bytes(tmp_path / "out.gguf")),

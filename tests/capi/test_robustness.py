@@ -3,6 +3,8 @@
 import ctypes
 import os
 import shutil
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -120,3 +122,9 @@ def test_draws_differ_even_when_nothing_is_accepted():
         chosen.add(data[array.selected].id)
     c.sampler_free(sampler)
     assert len(chosen) > 6
+
+
+def test_a_warning_on_stderr_names_the_library(library):
+    program = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).llama_synchronize(None)"
+    stderr = subprocess.run([sys.executable, "-c", program, library], capture_output=True, text=True, check=True).stderr
+    assert stderr == "llama: the context is NULL\n"

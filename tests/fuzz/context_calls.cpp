@@ -51,10 +51,10 @@ ContextCalls::ContextCalls(llama_model* model, llama_adapter_lora* adapter, Choi
 
 void ContextCalls::call(Choices& choose) {
     using Self = ContextCalls;
-    (this->*choose.among({&Self::append, &Self::append, &Self::append, &Self::decode_any, &Self::decode_media,
-                          &Self::edit_memory, &Self::edit_memory, &Self::edit_memory, &Self::edit_memory,
-                          &Self::save_or_load, &Self::save_or_load, &Self::change_setting, &Self::read_outputs}))(
-        choose);
+    (this->*choose.among({&Self::append, &Self::append, &Self::append, &Self::decode_any, &Self::process_any,
+                          &Self::decode_media, &Self::edit_memory, &Self::edit_memory, &Self::edit_memory,
+                          &Self::edit_memory, &Self::save_or_load, &Self::save_or_load, &Self::change_setting,
+                          &Self::read_outputs}))(choose);
 
     // Removals, rewinds and failures take tokens from the end.
     for (llama_seq_id seq = 0; seq < n_sequences; ++seq) {
@@ -124,6 +124,27 @@ void ContextCalls::decode_any(Choices& choose) {
     run(batch, choose.one_in(8) ? llama_encode : llama_decode);
     if (is_sequence(seq)) forget(seq);
     if (is_sequence(other) && n_shared > 0) forget(other);
+}
+
+void ContextCalls::process_any(Choices& choose) {
+    const llama_batch_ext_ptr owner(llama_batch_ext_init(context()));
+    llama_batch_ext* const batch = owner.get();
+    const std::vector<float> vector(llama_model_n_embd_inp(model_), choose.real());
+    const llama_seq_id seq = choose.integer(n_sequences), other = choose.integer(n_sequences);
+    const llama_pos axes[] = {choose.integer(80), 1, 2, 3};
+    for (int left = choose.below(8); left > 0; --left) {
+        switch (const int kind = choose.below(12); kind % 6) {
+        case 0: SUCCEEDS(llama_batch_ext_add_embd(batch, seq, {vector.data(), 1, vector.size()}) >= 0); break;
+        case 1: SUCCEEDS(llama_batch_ext_add_seq(batch, kind / 6, other)); break;
+        case 2: SUCCEEDS(llama_batch_ext_set_pos(batch, kind / 6, axes)); break;
+        case 3: SUCCEEDS(llama_batch_ext_set_output_logits(batch, kind / 6, true)); break;
+        default: SUCCEEDS(llama_batch_ext_add_token(batch, seq, axes[0]) >= 0);
+        }
+    }
+    const llama_process_type type = choose.one_in(8) ? LLAMA_PROCESS_TYPE_ENCODE : LLAMA_PROCESS_TYPE_DECODE;
+    SUCCEEDS(llama_process(context(), type, batch) == 0);
+    if (is_sequence(seq)) forget(seq);
+    if (is_sequence(other)) forget(other);
 }
 
 void ContextCalls::decode_media(Choices& choose) {

@@ -23,6 +23,7 @@ private:
 
     void append(Choices& choose);
     void decode_any(Choices& choose);
+    void process_any(Choices& choose);
     void decode_media(Choices& choose);
     void edit_memory(Choices& choose);
     void save_or_load(Choices& choose);

@@ -122,18 +122,26 @@ static bool prepare(void) {
     return true;
 }
 
+static int32_t n_held(void) { return llama_memory_seq_pos_max(llama_get_memory(ctx), 0) + 1; }
+
 /* Goes on from whatever an earlier try left in the context. */
-static bool decode_up_to(int end) {
-    const int32_t held = llama_memory_seq_pos_max(llama_get_memory(ctx), 0) + 1;
+static bool prefill(void) {
+    const llama_batch rest = llama_batch_get_one(tokens + n_held(), n_tokens - n_held());
     const llama_media_place place = {.media = image, .pos = N_PROMPT};
-    return held == end || llama_decode_media(ctx, llama_batch_get_one(tokens + held, end - held), &place, !!image) == 0;
+    return rest.n_tokens == 0 || llama_decode_media(ctx, rest, &place, !!image) == 0;
 }
 
-static bool prefill(void) { return decode_up_to(n_tokens); }
+static bool decode_one(llama_token token) {
+    struct llama_batch_ext* const batch = llama_batch_ext_init(ctx);
+    const bool done = batch && llama_batch_ext_add_token(batch, 0, token) == 0 &&
+                      llama_batch_ext_set_output_logits(batch, 0, true) &&
+                      llama_process(ctx, LLAMA_PROCESS_TYPE_DECODE, batch) == 0;
+    llama_batch_ext_free(batch);
+    return done;
+}
 
 static bool step(void) {
-    tokens[n_tokens] = 1;
-    if (!decode_up_to(n_tokens + 1)) return false;
+    if (n_held() == n_tokens && !decode_one(1)) return false;
     const float* const row = llama_get_logits_ith(ctx, -1);
     if (row) memcpy(logits, row, sizeof logits);
     return row != NULL;
