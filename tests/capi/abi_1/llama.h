@@ -1,12 +1,25 @@
 /* The C API of llama-engine (C99). Link with `llama config --cflags --libs`.
  *
- * Errors     A call fails with NULL or a status code, and never ends the process. The cause is then in
- *            llama_last_error() and llama_last_status(), which belong to the calling thread. A NULL or lately
- *            freed handle is such a failure. A call that returns nothing also logs its failure as a warning.
- * Ownership  What `*_init*`, `*_load*`, `*_open` and `*_clone` return is yours, to pass to the matching `*_free`,
- *            which accepts NULL. Every other pointer is borrowed from the handle that it came from.
- * Threads    A model, its vocabulary and an opened GGUF file may be shared between threads. A context, a sampler
- *            and a writer serve one thread at a time.
+ * These rules hold for every function, unless its own comment says otherwise.
+ *
+ * Errors     No call ends the process or lets an exception out. One that fails records the cause for the calling
+ *            thread, in llama_last_error() and llama_last_status(), and returns by its type:
+ *                enum llama_status   the cause          a pointer     NULL
+ *                a signed integer    -1                 llama_token   LLAMA_TOKEN_NULL
+ *                an unsigned one     0                  bool          false
+ *                a struct            all zeros          nothing       it logs the cause as a warning
+ *            A NULL or lately freed handle, an index out of range, and NULL for a pointer that is needed are
+ *            INVALID_ARGUMENT. Any call that allocates may fail with OUT_OF_MEMORY, or on a GPU DEVICE_MEMORY, and one
+ *            that takes a path with NOT_FOUND, IO or BAD_FORMAT. Later releases may add statuses for new causes.
+ *            An array must be as long as its count says: that cannot be checked.
+ * Ownership  A handle from a call with `init`, `load`, `open` or `clone` in its name is yours, to pass to the matching
+ *            `*_free`, which accepts NULL. Every other pointer that a call gives is borrowed: it lasts as long as the
+ *            handle that it came from, or as the process if there is none. Strings, arrays and structs that you pass
+ *            stay yours, and are not needed once the call returns. A callback and its data must last while it is set.
+ * Threads    Any number of threads may share a model, a vocabulary, an adapter, media, a layout, and a GGUF file that
+ *            none of them changes. A context with its memory, a sampler with its stages, a llama_batch_ext, a writer
+ *            and an outline each serve one thread at a time. A call that takes no handle may be made from any thread.
+ *            Nothing may be freed while another thread is using it. Callbacks run on the calling thread.
  * Text       Paths and strings are UTF-8.
  * ABI        Parameter structs keep their size. Start from `*_default_params()` and leave `reserved` zeroed:
  *            a library refuses fields that are newer than itself.
@@ -43,6 +56,7 @@ extern "C" {
 struct llama_model;
 struct llama_vocab;
 struct llama_context;
+struct llama_batch_ext;
 struct llama_sampler;
 struct llama_adapter_lora;
 struct llama_media;
@@ -64,16 +78,18 @@ enum llama_status {
     LLAMA_STATUS_NOT_FOUND = 2,   /* A file does not exist. */
     LLAMA_STATUS_IO = 3,          /* A file cannot be read or written. */
     LLAMA_STATUS_BAD_FORMAT = 4,  /* A file is cut, corrupt, or not what it should be. */
-    LLAMA_STATUS_UNSUPPORTED = 5, /* A sound file needs something that this build lacks. */
+    LLAMA_STATUS_UNSUPPORTED = 5, /* A valid file needs something that this build lacks. */
     LLAMA_STATUS_CONTEXT_FULL = 6,
     LLAMA_STATUS_OUT_OF_MEMORY = 7,
     LLAMA_STATUS_BACKEND = 8, /* A device is absent or has failed. */
     LLAMA_STATUS_ABORTED = 9, /* A callback asked to stop. */
     LLAMA_STATUS_INTERNAL = 10,
-    LLAMA_STATUS_GRAMMAR = 11, /* A constraint is malformed, is too costly to match, or forbids a token. */
+    LLAMA_STATUS_GRAMMAR = 11,       /* A constraint is malformed, is too costly to match, or forbids a token. */
+    LLAMA_STATUS_DEVICE_MEMORY = 12, /* A GPU, or its budget, has no room for this. It may have room for less. */
 };
 
-/* This thread's latest failure. A call that succeeds leaves both as they are. */
+/* This thread's latest failure. A call that succeeds leaves both as they are. The text is never NULL, and holds until
+ * the thread's next failure. */
 LLAMA_API const char *llama_last_error(void);
 LLAMA_API enum llama_status llama_last_status(void);
 /* Forgets it, so that the failure of a call that returns nothing can be told from an earlier one. */
@@ -90,19 +106,22 @@ enum llama_log_level {
 
 /* Receives whole lines, each ended by a newline, on the thread that made the call. */
 typedef void (*llama_log_callback)(enum llama_log_level level, const char *text, void *user_data);
-/* With NULL, the default, warnings go to stderr and the rest is dropped. */
+/* Sets the callback of the whole process, which several threads may then run at once. A call that is in progress may
+ * still use the earlier one. With NULL, the default, warnings go to stderr and the rest is dropped. */
 LLAMA_API void llama_log_set(llama_log_callback log_callback, void *user_data);
+/* What was last set. Either pointer may be NULL. */
 LLAMA_API void llama_log_get(llama_log_callback *log_callback, void **user_data);
 
-/* Optional: the library sets itself up on first use. */
+/* Both do nothing: the library sets itself up on first use. */
 LLAMA_API void llama_backend_init(void);
 LLAMA_API void llama_backend_free(void);
 
-LLAMA_API const char *llama_version(void);
-LLAMA_API const char *llama_print_system_info(void); /* One line: the CPU, its kernels and its usable cores. */
-LLAMA_API int64_t llama_time_us(void);               /* A monotonic clock. */
-LLAMA_API size_t llama_max_parallel_sequences(void);
-LLAMA_API bool llama_supports_mmap(void);
+LLAMA_API const char *llama_version(void);           /* The release, as "major.minor.patch". */
+LLAMA_API int64_t llama_time_us(void);               /* A monotonic clock, in microseconds. */
+LLAMA_API size_t llama_max_parallel_sequences(void); /* The highest n_seq_max. */
+LLAMA_API bool llama_supports_mmap(void);            /* Always true. */
+/* One line: the CPU, its kernels and its usable cores. It holds until this thread asks again, or ends. */
+LLAMA_API const char *llama_print_system_info(void);
 
 /* ---- Devices ------------------------------------------------------------------------------------------------ */
 
@@ -131,11 +150,13 @@ struct llama_device {
     uint64_t reserved[9];
 };
 
-/* The CPU, and then the GPUs of each backend. A card that two backends can drive is listed by both. */
+/* The count of devices, and device i. First is the CPU, and then the GPUs of each backend. A card that two backends
+ * can drive is listed by both. */
 LLAMA_API int32_t llama_device_count(void);
 LLAMA_API enum llama_status llama_device_get(int32_t i, struct llama_device *device);
 
-/* The GPU backends, whether or not this build has them: "cuda", "metal", "vulkan", and NULL after the last. */
+/* The GPU backends, whether or not this build has them: "cuda", "metal", "vulkan". After the last comes NULL,
+ * with no error. */
 LLAMA_API const char *llama_backend_name(int32_t i);
 /* Why it has no devices, or why it left some out. Empty if there is nothing to say. */
 LLAMA_API const char *llama_backend_remark(int32_t i);
@@ -180,8 +201,8 @@ LLAMA_API const char *llama_type_name(enum llama_type type);   /* Such as "Q4_K"
 LLAMA_API int64_t llama_type_block_size(enum llama_type type); /* Weights in a block. 0 for an unknown id. */
 LLAMA_API size_t llama_type_size(enum llama_type type);        /* Bytes in a block. 0 for an unknown id. */
 
-/* Convert `count` weights, a whole number of blocks. Encoders refuse a value that is not finite or that the type
- * cannot hold. */
+/* Convert `count` weights, a whole number of blocks, into a buffer of yours. Encoders refuse a value that is not finite
+ * or that the type cannot hold. A type that weights cannot have is UNSUPPORTED. */
 LLAMA_API enum llama_status llama_type_decode(enum llama_type type, const void *src, float *dst, size_t count);
 LLAMA_API enum llama_status llama_type_encode(enum llama_type type, const float *src, void *dst, size_t count);
 /* Errs least where `importance` is highest: for each weight, the mean square of its input, which is finite and
@@ -242,53 +263,64 @@ struct llama_model_params {
     uint64_t reserved[19];
 };
 
+/* A mapped file, repacked weights, and as many layers on GPUs as fit. */
 LLAMA_API struct llama_model_params llama_model_default_params(void);
-/* For a split model, name its first part, "<prefix>-00001-of-<count>.gguf". The others are found beside it. */
+/* For a split model, name its first part, "<prefix>-00001-of-<count>.gguf". The others are found beside it.
+ * An unknown architecture or type is UNSUPPORTED, an absent device BACKEND, and a cancelled load ABORTED. With
+ * use_mmap the model may go on reading its file: replace that by renaming, and do not write to it. */
 LLAMA_API struct llama_model *llama_model_load_from_file(const char *path_model, struct llama_model_params params);
-/* Takes all the parts, in order and under any names. */
+/* The same from all the parts, in order and under any names. */
 LLAMA_API struct llama_model *llama_model_load_from_splits(const char **paths, size_t n_paths,
                                                            struct llama_model_params params);
-/* Contexts keep their model alive, so the two may be freed in either order. */
+/* Contexts and media keep their model alive, so they may be freed in any order. No more can be made from it, though. */
 LLAMA_API void llama_model_free(struct llama_model *model);
 
+/* The model lends its vocabulary and its typed metadata, which cannot be changed or freed. */
 LLAMA_API const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model);
-LLAMA_API const struct llama_gguf *llama_model_get_gguf(const struct llama_model *model); /* Its typed metadata. */
+LLAMA_API const struct llama_gguf *llama_model_get_gguf(const struct llama_model *model);
 
 /* One line that says where its layers went, and which ops fell back to the CPU. Empty with vocab_only. */
 LLAMA_API const char *llama_model_placement(const struct llama_model *model);
 LLAMA_API int32_t llama_model_n_gpu_layers(const struct llama_model *model); /* Those that went to GPUs. */
 
-/* -1 on failure. With vocab_only, a size that the file does not state is 0. */
+/* The length that it was trained for, the width of its hidden states, its layers, and its heads for queries and for
+ * keys and values. With vocab_only, a size that the file does not state is 0. */
 LLAMA_API int32_t llama_model_n_ctx_train(const struct llama_model *model);
 LLAMA_API int32_t llama_model_n_embd(const struct llama_model *model);
-LLAMA_API int32_t llama_model_n_embd_inp(const struct llama_model *model); /* Of each vector in llama_batch.embd. */
 LLAMA_API int32_t llama_model_n_layer(const struct llama_model *model);
-LLAMA_API int32_t llama_model_n_layer_nextn(const struct llama_model *model); /* Those of a multi-token head. */
 LLAMA_API int32_t llama_model_n_head(const struct llama_model *model);
 LLAMA_API int32_t llama_model_n_head_kv(const struct llama_model *model);
+LLAMA_API int32_t llama_model_n_embd_inp(const struct llama_model *model);    /* Of each vector in llama_batch.embd. */
+LLAMA_API int32_t llama_model_n_layer_nextn(const struct llama_model *model); /* Those of a multi-token head. */
 
-LLAMA_API uint64_t llama_model_size(const struct llama_model *model); /* Bytes of weights. */
-LLAMA_API uint64_t llama_model_n_params(const struct llama_model *model);
-LLAMA_API bool llama_model_has_encoder(const struct llama_model *model);
-LLAMA_API bool llama_model_has_decoder(const struct llama_model *model);
+LLAMA_API uint64_t llama_model_size(const struct llama_model *model);     /* Bytes of weights. */
+LLAMA_API uint64_t llama_model_n_params(const struct llama_model *model); /* Their count. */
+
+/* With vocab_only, these describe a plain decoder with no embeddings. The counts are 0 on failure too. */
+LLAMA_API bool llama_model_has_encoder(const struct llama_model *model);   /* For llama_encode. */
+LLAMA_API bool llama_model_has_decoder(const struct llama_model *model);   /* It can generate. */
 LLAMA_API bool llama_model_is_recurrent(const struct llama_model *model);  /* It has a state, and no attention. */
 LLAMA_API bool llama_model_is_hybrid(const struct llama_model *model);     /* It has both. */
 LLAMA_API int32_t llama_model_n_swa(const struct llama_model *model);      /* Its sliding window, or 0. */
 LLAMA_API int32_t llama_model_n_embd_out(const struct llama_model *model); /* The width of its embeddings. */
 LLAMA_API uint32_t llama_model_n_cls_out(const struct llama_model *model); /* The scores that ranking gives. */
-LLAMA_API const char *llama_model_cls_label(const struct llama_model *model, uint32_t i); /* NULL if it has none. */
+
+/* The name of score i. NULL, with no error, if it has none. */
+LLAMA_API const char *llama_model_cls_label(const struct llama_model *model, uint32_t i);
+/* What a decoder reads first after llama_encode. LLAMA_TOKEN_NULL, with no error, if the file names none. */
 LLAMA_API llama_token llama_model_decoder_start_token(const struct llama_model *model);
-/* The Jinja source of the named chat template, or of the default one for NULL. NULL if there is none. */
+/* The Jinja of the named chat template, or of the default one for NULL. NULL, with no error, if there is none. */
 LLAMA_API const char *llama_model_chat_template(const struct llama_model *model, const char *name);
 
-/* Metadata that is not an array, as text. Like snprintf, these write at most buf_size bytes, a NUL included, and
- * return the full length; -1 on failure. */
-LLAMA_API int32_t llama_model_meta_count(const struct llama_model *model);
+LLAMA_API int32_t llama_model_meta_count(const struct llama_model *model); /* Its keys that are not arrays. */
+/* Those keys and their values, as text. Like snprintf, these write at most buf_size bytes, a NUL included, and return
+ * the full length. A key that is absent is a failure, which leaves `buf` empty. */
 LLAMA_API int32_t llama_model_meta_val_str(const struct llama_model *model, const char *key, char *buf,
                                            size_t buf_size);
 LLAMA_API int32_t llama_model_meta_key_by_index(const struct llama_model *model, int32_t i, char *buf, size_t buf_size);
 LLAMA_API int32_t llama_model_meta_val_str_by_index(const struct llama_model *model, int32_t i, char *buf,
                                                     size_t buf_size);
+/* Likewise its architecture, size and commonest type, such as "llama 1.7B Q4_K". */
 LLAMA_API int32_t llama_model_desc(const struct llama_model *model, char *buf, size_t buf_size);
 
 /* The keys under which a file may say how it is best sampled. */
@@ -341,18 +373,24 @@ enum llama_token_attr {
     LLAMA_TOKEN_ATTR_SINGLE_WORD = 1 << 9,
 };
 
-LLAMA_API enum llama_vocab_type llama_vocab_type(const struct llama_vocab *vocab);
-LLAMA_API int32_t llama_vocab_n_tokens(const struct llama_vocab *vocab);
-LLAMA_API const char *llama_vocab_get_text(const struct llama_vocab *vocab, llama_token token); /* As stored. */
+LLAMA_API enum llama_vocab_type llama_vocab_type(const struct llama_vocab *vocab); /* NONE on failure too. */
+LLAMA_API int32_t llama_vocab_n_tokens(const struct llama_vocab *vocab);           /* Ids run from 0 to one less. */
+
+/* A token's text as it is stored, which llama_token_to_piece decodes, and its score, which is 0 on failure. */
+LLAMA_API const char *llama_vocab_get_text(const struct llama_vocab *vocab, llama_token token);
 LLAMA_API float llama_vocab_get_score(const struct llama_vocab *vocab, llama_token token);
+/* A token's kind, and whether it ends generation or is a control token. UNDEFINED or false on failure, and also, with
+ * no error, for LLAMA_TOKEN_NULL. */
 LLAMA_API enum llama_token_attr llama_vocab_get_attr(const struct llama_vocab *vocab, llama_token token);
-LLAMA_API bool llama_vocab_is_eog(const struct llama_vocab *vocab, llama_token token); /* It ends generation. */
+LLAMA_API bool llama_vocab_is_eog(const struct llama_vocab *vocab, llama_token token);
 LLAMA_API bool llama_vocab_is_control(const struct llama_vocab *vocab, llama_token token);
+/* Whether add_special puts BOS before a text, and EOS after it. */
 LLAMA_API bool llama_vocab_get_add_bos(const struct llama_vocab *vocab);
 LLAMA_API bool llama_vocab_get_add_eos(const struct llama_vocab *vocab);
 LLAMA_API bool llama_vocab_get_add_sep(const struct llama_vocab *vocab); /* Between a pair's texts, after any EOS. */
 
-/* LLAMA_TOKEN_NULL where the vocabulary has no such token. */
+/* The tokens for a text's beginning and end, a turn's end, a separator, a newline, padding, unknown text and a mask.
+ * These and the next six are LLAMA_TOKEN_NULL, with no error, where the vocabulary has no such token. */
 LLAMA_API llama_token llama_vocab_bos(const struct llama_vocab *vocab);
 LLAMA_API llama_token llama_vocab_eos(const struct llama_vocab *vocab);
 LLAMA_API llama_token llama_vocab_eot(const struct llama_vocab *vocab);
@@ -407,7 +445,8 @@ LLAMA_API int32_t llama_detokenize(const struct llama_vocab *vocab, const llama_
 /* ---- Contexts ----------------------------------------------------------------------------------------------- */
 
 /* Polled by llama_decode on its own thread: before each micro-batch, and between its operations up to 20
- * times a second. Returning true stops the call. It may not change or free the context. */
+ * times a second. Returning true stops the call. It may read the context, but a call that would change or free
+ * it fails. To stop from another thread, have it read an atomic flag. */
 typedef bool (*llama_abort_callback)(void *data);
 
 enum llama_flash_attn_type {
@@ -476,21 +515,25 @@ struct llama_context_params {
     uint64_t reserved[18];
 };
 
+/* The model's own length, one sequence, an F16 cache, and every usable core. */
 LLAMA_API struct llama_context_params llama_context_default_params(void);
+/* The context has threads of its own, and keeps the model alive. A model loaded with vocab_only is refused. */
 LLAMA_API struct llama_context *llama_init_from_model(struct llama_model *model, struct llama_context_params params);
-LLAMA_API void llama_free(struct llama_context *ctx);
+LLAMA_API void llama_free(struct llama_context *ctx); /* With its memory, logits and embeddings. */
 
-LLAMA_API const struct llama_model *llama_get_model(const struct llama_context *ctx);
+LLAMA_API const struct llama_model *llama_get_model(const struct llama_context *ctx); /* Borrowed. */
+/* The parameters in effect, with their defaults settled. All of these are 0 on failure. */
 LLAMA_API uint32_t llama_n_ctx(const struct llama_context *ctx);
-LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx); /* A fair share, which is not enforced. */
 LLAMA_API uint32_t llama_n_batch(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_ubatch(const struct llama_context *ctx);
-/* The best length for the batches of a prompt: n_ubatch, or more where a GPU uploads weights once for so many tokens.
- */
-LLAMA_API uint32_t llama_n_segment(const struct llama_context *ctx);
 LLAMA_API uint32_t llama_n_seq_max(const struct llama_context *ctx);
 LLAMA_API int32_t llama_n_threads(struct llama_context *ctx);
 LLAMA_API int32_t llama_n_threads_batch(struct llama_context *ctx);
+LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx); /* A fair share, which is not enforced. */
+/* The best length for a prompt's batches: n_ubatch, or more where a GPU uploads weights once for so many tokens. */
+LLAMA_API uint32_t llama_n_segment(const struct llama_context *ctx);
+
+/* These replace the parameters of the same names. A NULL callback removes it. */
 LLAMA_API void llama_set_n_threads(struct llama_context *ctx, int32_t n_threads, int32_t n_threads_batch);
 LLAMA_API void llama_set_abort_callback(struct llama_context *ctx, llama_abort_callback abort_callback,
                                         void *abort_callback_data);
@@ -508,11 +551,12 @@ typedef struct llama_batch {
     int8_t *logits;        /* Nonzero where logits are wanted. NULL: for the last token. */
 } llama_batch;
 
-/* A batch that borrows `tokens` and continues sequence 0. */
+/* A batch that continues sequence 0. It borrows `tokens`, which must outlast it, and is not to be freed. */
 LLAMA_API struct llama_batch llama_batch_get_one(llama_token *tokens, int32_t n_tokens);
 /* An empty batch with zeroed room for n_tokens: ids if embd is 0, or else that many floats each. On failure all its
  * pointers are NULL. */
 LLAMA_API struct llama_batch llama_batch_init(int32_t n_tokens, int32_t embd, int32_t n_seq_max);
+/* Once, and only for what llama_batch_init returned. A batch is no handle, so a mistake here is not caught. */
 LLAMA_API void llama_batch_free(struct llama_batch batch);
 
 /* Runs a batch and adds it to the context's memory. The context stays usable whatever this returns:
@@ -520,7 +564,7 @@ LLAMA_API void llama_batch_free(struct llama_batch batch);
  *    1  the context is full; nothing was added
  *    2  aborted; the finished micro-batches stay (see llama_memory_seq_pos_max)
  *   -1  the batch is invalid; nothing was added
- *   -2  out of memory; the finished micro-batches stay
+ *   -2  out of memory, on the host or a GPU; the finished micro-batches stay
  *   -3  any other failure; likewise */
 LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch batch);
 /* Runs whole sequences through the model's encoder, and returns as llama_decode does. Each sequence's tokens lie
@@ -529,7 +573,42 @@ LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch bat
 LLAMA_API int32_t llama_encode(struct llama_context *ctx, struct llama_batch batch);
 LLAMA_API void llama_synchronize(struct llama_context *ctx); /* Optional: llama_decode has finished when it returns. */
 
-/* The latest batch's logits, until the next llama_decode: n_vocab floats for each token that wanted them. */
+/* A llama_batch_ext is a batch that is built an entry at a time, and grows as it must. It starts empty, and takes the
+ * ids, embeddings and sequences that suit the context. It does not keep the context, so either may be freed first. */
+LLAMA_API struct llama_batch_ext *llama_batch_ext_init(struct llama_context *ctx);
+LLAMA_API void llama_batch_ext_free(struct llama_batch_ext *batch);
+LLAMA_API void llama_batch_ext_clear(struct llama_batch_ext *batch); /* Drops every entry. */
+
+/* What stands in for one token's embedding lookup: n_rows * n_embd floats, which must be llama_model_n_embd_inp. */
+struct llama_embd {
+    const float *data;
+    size_t n_rows;
+    size_t n_embd;
+};
+
+/* Each adds an entry, which has no position yet and wants no output, and returns its index. A batch takes either tokens
+ * or embeddings. A failure adds nothing, and is -2 for a bad token or embedding, -3 for a bad sequence, or else -1. */
+LLAMA_API int32_t llama_batch_ext_add_token(struct llama_batch_ext *batch, llama_seq_id seq_id, llama_token id);
+LLAMA_API int32_t llama_batch_ext_add_embd(struct llama_batch_ext *batch, llama_seq_id seq_id, struct llama_embd embd);
+/* Puts an entry in one more sequence, which must be a copy of its others so far. */
+LLAMA_API bool llama_batch_ext_add_seq(struct llama_batch_ext *batch, int32_t idx, llama_seq_id seq_id);
+/* Reads one position, or four for an embedding on a model with multi-section RoPE. Set them for every entry or for
+ * none, in which case each sequence goes on from its end. */
+LLAMA_API bool llama_batch_ext_set_pos(struct llama_batch_ext *batch, int32_t idx, const llama_pos *pos);
+/* Both set the same flag, which is llama_batch.logits. */
+LLAMA_API bool llama_batch_ext_set_output_logits(struct llama_batch_ext *batch, int32_t idx, bool value);
+LLAMA_API bool llama_batch_ext_set_output_embd(struct llama_batch_ext *batch, int32_t idx, bool value);
+
+enum llama_process_type {
+    LLAMA_PROCESS_TYPE_ENCODE = 0,
+    LLAMA_PROCESS_TYPE_DECODE = 1,
+};
+
+/* Runs the entries as llama_encode or llama_decode would, with the same results. The batch keeps them. */
+LLAMA_API int32_t llama_process(struct llama_context *ctx, enum llama_process_type type, struct llama_batch_ext *batch);
+
+/* The latest batch's logits: n_vocab floats for each token that wanted them, or a failure if none did. Logits and
+ * embeddings hold until the context runs another batch or loads a state. */
 LLAMA_API float *llama_get_logits(struct llama_context *ctx);
 /* Those of the batch's token i. A negative i counts back through the tokens that have logits. */
 LLAMA_API float *llama_get_logits_ith(struct llama_context *ctx, int32_t i);
@@ -539,6 +618,7 @@ LLAMA_API float *llama_get_logits_ith(struct llama_context *ctx, int32_t i);
 LLAMA_API void llama_set_embeddings(struct llama_context *ctx, bool embeddings);
 /* With false, a decoder's tokens also see the later ones of their sequence that lie together with them in the batch. */
 LLAMA_API void llama_set_causal_attn(struct llama_context *ctx, bool causal_attn);
+/* The one in effect. UNSPECIFIED on failure. */
 LLAMA_API enum llama_pooling_type llama_pooling_type(const struct llama_context *ctx);
 /* The latest batch's embeddings, indexed as logits are. They are not normalized. */
 LLAMA_API float *llama_get_embeddings(struct llama_context *ctx);
@@ -568,8 +648,8 @@ typedef struct llama_input_statistics {
 
 /* Starts collecting from zero, or stops. Past the last attention, only tokens whose logits are wanted count. */
 LLAMA_API enum llama_status llama_set_input_statistics(struct llama_context *ctx, bool collect);
-LLAMA_API int64_t llama_n_input_statistics(const struct llama_context *ctx); /* -1 on failure. */
-/* The pointers in `out` hold until the next llama_set_input_statistics. */
+LLAMA_API int64_t llama_n_input_statistics(const struct llama_context *ctx); /* It fails unless collecting. */
+/* One matrix's. The pointers in `out` hold until the next llama_set_input_statistics. */
 LLAMA_API enum llama_status llama_get_input_statistics(const struct llama_context *ctx, int64_t i,
                                                        llama_input_statistics *out);
 
@@ -590,6 +670,7 @@ struct llama_perf_context_data {
     uint64_t reserved[5];
 };
 
+/* The context's counters, to read, print or zero. */
 LLAMA_API struct llama_perf_context_data llama_perf_context(const struct llama_context *ctx);
 LLAMA_API void llama_perf_context_print(const struct llama_context *ctx); /* To the log callback, or stderr. */
 LLAMA_API void llama_perf_context_reset(struct llama_context *ctx);
@@ -607,7 +688,8 @@ typedef struct llama_op_profile {
 
 /* Starts timing each op from zero, or stops. */
 LLAMA_API enum llama_status llama_set_profiling(struct llama_context *ctx, bool on);
-LLAMA_API int32_t llama_n_op_profiles(const struct llama_context *ctx); /* -1 on failure. */
+LLAMA_API int32_t llama_n_op_profiles(const struct llama_context *ctx); /* It fails unless profiling. */
+/* The totals so far for one of those kinds of op. */
 LLAMA_API enum llama_status llama_get_op_profile(const struct llama_context *ctx, int32_t i, llama_op_profile *out);
 
 /* The most that can be read from memory, or multiplied and added, in a second. */
@@ -643,28 +725,28 @@ enum llama_modality {
     LLAMA_MODALITY_AUDIO = 1,
 };
 
-/* What the model's chat template writes for one image or sound, all of which its tokens replace. NULL if the model
- * takes none. The padding is plain text for both sides of the marker, to be tokenized with its neighbours. */
+/* What the model's chat template writes for one image or sound, all of which its tokens replace. NULL, with no
+ * error, if it takes none. The padding is plain text for both sides of the marker, tokenized with its neighbours. */
 LLAMA_API const char *llama_model_media_marker(const struct llama_model *model, enum llama_modality modality);
 LLAMA_API const char *llama_model_media_padding(const struct llama_model *model, enum llama_modality modality);
 
 /* Three bytes a pixel, red first, row after row: up to 65,536 a side and 2^28 in all. They are resized and tiled as the
  * model wants, and not needed afterwards. With max_tokens above 0, it has at most so many vectors, or as few as the
- * model allows. Media keep their model alive, and threads and contexts may share them. */
+ * model allows. Media keep their model alive, and its contexts may share them. */
 LLAMA_API struct llama_media *llama_media_init_from_image(const struct llama_model *model, const uint8_t *rgb,
                                                           int32_t width, int32_t height, int32_t max_tokens);
-/* Up to an hour of one channel, from -1 to 1, at 1,000 to 768,000 samples a second. */
+/* Likewise up to an hour of one channel, from -1 to 1, at 1,000 to 768,000 samples a second. */
 LLAMA_API struct llama_media *llama_media_init_from_audio(const struct llama_model *model, const float *samples,
                                                           size_t n_samples, int32_t sample_rate);
-LLAMA_API void llama_media_free(struct llama_media *media);
+LLAMA_API void llama_media_free(struct llama_media *media); /* What contexts have read of it stays in their memory. */
 
 /* What stands for it in a prompt: ordinary tokens that frame it, and an id below -1 for each of its vectors. Those
  * follow from its content, so two prompts that agree in a whole run of them have the same media there. */
 LLAMA_API const llama_token *llama_media_tokens(const struct llama_media *media);
-LLAMA_API int32_t llama_media_n_tokens(const struct llama_media *media); /* These four are -1 on failure. */
-LLAMA_API int32_t llama_media_n_vectors(const struct llama_media *media);
+LLAMA_API int32_t llama_media_n_tokens(const struct llama_media *media);  /* The length of that. */
+LLAMA_API int32_t llama_media_n_vectors(const struct llama_media *media); /* How many of those are vectors. */
 LLAMA_API int32_t llama_media_n_encoded(const struct llama_media *media); /* Vectors that it has computed and keeps. */
-/* About the most that it will hold from now on: pixels or samples until they are encoded, and vectors. 0 on failure. */
+/* About the most that it will hold from now on: pixels or samples until they are encoded, and vectors. */
 LLAMA_API size_t llama_media_n_bytes(const struct llama_media *media);
 /* The least count of its tokens, from n_tokens up, after which a batch may end. Gemma's see the rest of their image. */
 LLAMA_API int32_t llama_media_next_cut(const struct llama_media *media, int32_t n_tokens);
@@ -708,7 +790,7 @@ typedef struct llama_routes {
 /* Starts recording from nothing, or stops. A batch that fails is left out, and one that would take the record past
  * 2^28 choices fails. With `early`, a GPU waits after each op. */
 LLAMA_API enum llama_status llama_set_route_recording(struct llama_context *ctx, bool on, bool early);
-/* The arrays hold until the context next runs, or the recording is restarted or stopped. */
+/* It fails unless recording. The arrays hold until the context next runs, or the recording is restarted or stopped. */
 LLAMA_API enum llama_status llama_get_routes(const struct llama_context *ctx, llama_routes *out);
 
 enum llama_expert_policy {
@@ -736,6 +818,7 @@ typedef struct llama_replay_counts {
     int32_t promotions;
 } llama_replay_counts;
 
+/* The expert cache's own policy, with no slots and no budgets. */
 LLAMA_API llama_replay_params llama_replay_default_params(void);
 /* Runs routes through the expert cache's own policy, from empty, with promotions taking effect between steps. Of the
  * routes it reads only the counts, step_sizes and experts. The steps that is_prompt[n_steps] marks seed the cache, and
@@ -746,7 +829,8 @@ LLAMA_API enum llama_status llama_replay_routes(const llama_routes *routes, cons
 /* ---- A context's memory ------------------------------------------------------------------------------------- */
 
 /* Ranges are [p0, p1). A negative p0 means the start, and a negative p1 the end. A call that fails changes nothing. */
-LLAMA_API llama_memory_t llama_get_memory(const struct llama_context *ctx);
+
+LLAMA_API llama_memory_t llama_get_memory(const struct llama_context *ctx); /* Borrowed. */
 /* Empties every sequence. With `data`, the pages go back to the system too. */
 LLAMA_API void llama_memory_clear(llama_memory_t mem, bool data);
 /* Removes a range from a sequence, or from all for a negative id. Later tokens keep their positions, and what they
@@ -772,7 +856,7 @@ LLAMA_API llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id se
  * batches of several tokens. Past n_checkpoints those go first, and then the oldest. Other models need none. */
 LLAMA_API enum llama_status llama_memory_seq_checkpoint(llama_memory_t mem, llama_seq_id seq_id);
 /* Removes the tokens from position `p` on, and as few before them as it must: all, at worst. Returns the position of
- * the earliest that it removed, from which to decode again, or the next if it removed none. -1 on failure. */
+ * the earliest that it removed, from which to decode again, or the next if it removed none. */
 LLAMA_API llama_pos llama_memory_seq_rewind(llama_memory_t mem, llama_seq_id seq_id, llama_pos p);
 /* What llama_memory_seq_rewind would return, without removing anything. */
 LLAMA_API llama_pos llama_memory_seq_reach(llama_memory_t mem, llama_seq_id seq_id, llama_pos p);
@@ -780,7 +864,7 @@ LLAMA_API llama_pos llama_memory_seq_reach(llama_memory_t mem, llama_seq_id seq_
  * where it now ends, whatever n_checkpoints is, and takes no automatic checkpoints, which would push out better ones.
  */
 LLAMA_API enum llama_status llama_memory_seq_begin_draft(llama_memory_t mem, llama_seq_id seq_id);
-/* How much of n_ctx some sequences take, counting what they share once. NULL means all of them. -1 on failure. */
+/* How much of n_ctx some sequences take, counting what they share once. NULL means all of them. */
 LLAMA_API int32_t llama_memory_n_tokens(llama_memory_t mem, const llama_seq_id *seq_ids, size_t n_seq_ids);
 
 /* ---- Saved states ------------------------------------------------------------------------------------------- */
@@ -788,7 +872,8 @@ LLAMA_API int32_t llama_memory_n_tokens(llama_memory_t mem, const llama_seq_id *
 /* A state loads on any device, into a context with the same model, KV types and RoPE settings. It loads whole or not
  * at all, and a file appears whole or not at all. Calls that return a size return the state's, or 0 on failure. */
 
-/* All of a context's sequences, their checkpoints, and the latest batch's logits and embeddings. */
+/* All of a context's sequences, their checkpoints, and the latest batch's logits and embeddings: the bytes that they
+ * take, a copy into your buffer, which fails if that is too small, and loading one in place of what the context has. */
 LLAMA_API size_t llama_state_get_size(struct llama_context *ctx);
 LLAMA_API size_t llama_state_get_data(struct llama_context *ctx, uint8_t *dst, size_t size);
 LLAMA_API size_t llama_state_set_data(struct llama_context *ctx, const uint8_t *src, size_t size);
@@ -799,7 +884,7 @@ LLAMA_API bool llama_state_save_file(struct llama_context *ctx, const char *path
 LLAMA_API bool llama_state_load_file(struct llama_context *ctx, const char *path_session, llama_token *tokens_out,
                                      size_t n_token_capacity, size_t *n_token_count_out);
 
-/* One sequence and its checkpoints, which may be loaded in place of any other. */
+/* The same for one sequence and its checkpoints, which may be loaded in place of any other. */
 LLAMA_API size_t llama_state_seq_get_size(struct llama_context *ctx, llama_seq_id seq_id);
 LLAMA_API size_t llama_state_seq_get_data(struct llama_context *ctx, uint8_t *dst, size_t size, llama_seq_id seq_id);
 LLAMA_API size_t llama_state_seq_set_data(struct llama_context *ctx, const uint8_t *src, size_t size,
@@ -817,6 +902,7 @@ typedef uint32_t llama_state_seq_flags;
 #define LLAMA_STATE_SEQ_FLAGS_SWA_ONLY LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 #define LLAMA_STATE_SEQ_FLAGS_ON_DEVICE 2 /* No effect: checkpoints are what stays on a device. */
 
+/* As the calls without `_ext`, with those flags. An unknown flag is a failure. */
 LLAMA_API size_t llama_state_seq_get_size_ext(struct llama_context *ctx, llama_seq_id seq_id,
                                               llama_state_seq_flags flags);
 LLAMA_API size_t llama_state_seq_get_data_ext(struct llama_context *ctx, uint8_t *dst, size_t size, llama_seq_id seq_id,
@@ -826,9 +912,9 @@ LLAMA_API size_t llama_state_seq_set_data_ext(struct llama_context *ctx, const u
 
 /* ---- LoRA adapters ------------------------------------------------------------------------------------------ */
 
-/* Reads a GGUF adapter into memory. The model frees it, unless you do so sooner; contexts that use it then keep its
- * weights until they are given others. */
+/* Reads a GGUF adapter into memory. The model frees it, unless you do so sooner. */
 LLAMA_API struct llama_adapter_lora *llama_adapter_lora_init(struct llama_model *model, const char *path_lora);
+/* Not after its model has gone. Contexts that use it keep its weights until they are given others. */
 LLAMA_API void llama_adapter_lora_free(struct llama_adapter_lora *adapter);
 /* Replaces a context's adapters. `scales` may be NULL, for ones. Tokens already in memory stay as they were computed.
  * Returns 0, or -1 with nothing changed. */
@@ -888,27 +974,38 @@ typedef struct llama_sampler_chain_params {
     uint64_t reserved[7];
 } llama_sampler_chain_params;
 
-/* Wraps a stage of your own. `iface` must outlive it. */
+/* Wraps a stage of your own. `iface` must outlive it and its clones. Unless this fails, the stage owns `ctx`, which
+ * iface->free is to free. Its functions may not free, change or sample from the chain that is running them. */
 LLAMA_API struct llama_sampler *llama_sampler_init(struct llama_sampler_i *iface, llama_sampler_context_t ctx);
-LLAMA_API const char *llama_sampler_name(const struct llama_sampler *smpl);
+LLAMA_API const char *llama_sampler_name(const struct llama_sampler *smpl); /* Such as "top-k". */
+/* Tells it of a token that was chosen. The calls that sample do this themselves. */
 LLAMA_API void llama_sampler_accept(struct llama_sampler *smpl, llama_token token);
+/* Runs it on your candidates, in place, and accepts nothing. A failure sets `selected` to -1, and is not logged. */
 LLAMA_API void llama_sampler_apply(struct llama_sampler *smpl, llama_token_data_array *cur_p);
+/* Forgets what it has accepted. A stage that was given LLAMA_DEFAULT_SEED draws another seed. */
 LLAMA_API void llama_sampler_reset(struct llama_sampler *smpl);
+/* A copy with the same history and seed, and with copies of a chain's stages. Threads may clone one sampler at once. */
 LLAMA_API struct llama_sampler *llama_sampler_clone(const struct llama_sampler *smpl);
-LLAMA_API void llama_sampler_free(struct llama_sampler *smpl); /* Not for a stage that a chain owns. */
+/* A chain frees its stages too. A stage that a chain owns is refused. */
+LLAMA_API void llama_sampler_free(struct llama_sampler *smpl);
 
-LLAMA_API struct llama_sampler_chain_params llama_sampler_chain_default_params(void);
+LLAMA_API struct llama_sampler_chain_params llama_sampler_chain_default_params(void); /* With no_perf. */
+/* An empty chain: a sampler that runs its stages in order. */
 LLAMA_API struct llama_sampler *llama_sampler_chain_init(struct llama_sampler_chain_params params);
-/* The chain owns the stage from here on, until llama_sampler_chain_remove hands it back. */
+/* Appends a stage, which the chain then owns. If that fails, as for one that another chain has, nothing changes. */
 LLAMA_API void llama_sampler_chain_add(struct llama_sampler *chain, struct llama_sampler *smpl);
-LLAMA_API struct llama_sampler *llama_sampler_chain_get(struct llama_sampler *chain, int32_t i); /* -1: the chain. */
-LLAMA_API int llama_sampler_chain_n(const struct llama_sampler *chain);
+/* Stage i, which the chain still owns. For -1, the chain itself. */
+LLAMA_API struct llama_sampler *llama_sampler_chain_get(struct llama_sampler *chain, int32_t i);
+LLAMA_API int llama_sampler_chain_n(const struct llama_sampler *chain); /* The count of its stages. */
+/* Takes stage i out. It is yours again, to free. */
 LLAMA_API struct llama_sampler *llama_sampler_chain_remove(struct llama_sampler *chain, int32_t i);
+
+/* Every stage below fails for a parameter outside its range, which docs/sampling.md gives with the formulas. */
 
 /* Stages that choose: a chain ends with one. A draw depends on the seed, the count of tokens accepted, and the
  * count of draws since the last of them. */
-LLAMA_API struct llama_sampler *llama_sampler_init_greedy(void);
-LLAMA_API struct llama_sampler *llama_sampler_init_dist(uint32_t seed);
+LLAMA_API struct llama_sampler *llama_sampler_init_greedy(void);        /* The best token. */
+LLAMA_API struct llama_sampler *llama_sampler_init_dist(uint32_t seed); /* A draw from the softmax. */
 /* These steer the surprise of their draws towards `tau` bits, at the rate `eta`. The first fits the best `m`. */
 LLAMA_API struct llama_sampler *llama_sampler_init_mirostat(int32_t n_vocab, uint32_t seed, float tau, float eta,
                                                             int32_t m);
@@ -916,20 +1013,26 @@ LLAMA_API struct llama_sampler *llama_sampler_init_mirostat_v2(uint32_t seed, fl
 /* Favours tokens whose probability is near `target`. With a negative one it is dist. */
 LLAMA_API struct llama_sampler *llama_sampler_init_adaptive_p(float target, float decay, uint32_t seed);
 
-/* Stages that filter or reweigh. */
-LLAMA_API struct llama_sampler *llama_sampler_init_top_k(int32_t k); /* 0 or less keeps all. */
+/* Stages that filter or reweigh. None leaves fewer than min_keep candidates, or than one. */
+LLAMA_API struct llama_sampler *llama_sampler_init_top_k(int32_t k); /* The best k. 0 or less keeps all. */
+/* The fewest of the best whose probabilities reach `p`. */
 LLAMA_API struct llama_sampler *llama_sampler_init_top_p(float p, size_t min_keep);
+/* Those that are at least `p` times as likely as the best. */
 LLAMA_API struct llama_sampler *llama_sampler_init_min_p(float p, size_t min_keep);
-LLAMA_API struct llama_sampler *llama_sampler_init_temp(float t); /* 0 or less leaves only the best. */
+/* Divides the logits by `t`. 0 or less leaves only the best. */
+LLAMA_API struct llama_sampler *llama_sampler_init_temp(float t);
 /* Over the last penalty_last_n accepted tokens (0: none, -1: all). The neutral values are 1, 0 and 0. */
 LLAMA_API struct llama_sampler *llama_sampler_init_penalties(int32_t penalty_last_n, float penalty_repeat,
                                                              float penalty_freq, float penalty_present);
+/* The fewest whose probabilities exceed `p`, from those whose surprise is nearest to the entropy. */
 LLAMA_API struct llama_sampler *llama_sampler_init_typical(float p, size_t min_keep);
-LLAMA_API struct llama_sampler *llama_sampler_init_top_n_sigma(float n); /* 0 or less keeps all. */
+/* Those within `n` standard deviations of the best logit. 0 or less keeps all. */
+LLAMA_API struct llama_sampler *llama_sampler_init_top_n_sigma(float n);
 /* A temperature within `delta` of `t`, which rises with the entropy. */
 LLAMA_API struct llama_sampler *llama_sampler_init_temp_ext(float t, float delta, float exponent);
 /* With probability `p`, drops all but the last of the tokens whose probability is `t` or more. */
 LLAMA_API struct llama_sampler *llama_sampler_init_xtc(float p, float t, size_t min_keep, uint32_t seed);
+/* Adds each bias, which may be infinite, to its token's logit. */
 LLAMA_API struct llama_sampler *llama_sampler_init_logit_bias(int32_t n_vocab, int32_t n_logit_bias,
                                                               const llama_logit_bias *logit_bias);
 /* Penalizes the tokens that would lengthen a repeat. Like infill, it copies what it needs of the vocabulary. */
@@ -940,12 +1043,13 @@ LLAMA_API struct llama_sampler *llama_sampler_init_dry(const struct llama_vocab 
 /* For filling in the middle, after top-k and top-p: joins tokens that begin alike, and ends the text when in doubt. */
 LLAMA_API struct llama_sampler *llama_sampler_init_infill(const struct llama_vocab *vocab);
 
-/* The seed in use, or LLAMA_DEFAULT_SEED if nothing in the sampler draws. */
+/* The seed in use, or LLAMA_DEFAULT_SEED if nothing in the sampler draws, and on failure. */
 LLAMA_API uint32_t llama_sampler_get_seed(const struct llama_sampler *smpl);
 /* Gives each of several replies its own draws from one seed. It is 0 at first, and outlasts a reset. */
 LLAMA_API enum llama_status llama_sampler_set_choice(struct llama_sampler *smpl, uint32_t choice);
 
-/* Choose a token, accept it and return it; LLAMA_TOKEN_NULL on failure. `idx` is as in llama_get_logits_ith. */
+/* Choose a token, accept it and return it. They fail if no stage chooses, or no token is possible. `idx` is as in
+ * llama_get_logits_ith. The logits are not written to. */
 LLAMA_API llama_token llama_sampler_sample(struct llama_sampler *smpl, struct llama_context *ctx, int32_t idx);
 LLAMA_API llama_token llama_sampler_sample_logits(struct llama_sampler *smpl, const float *logits, int32_t n_vocab);
 /* Counts a prompt's tokens towards penalties. Unlike accepted tokens, they do not move the random draws on. */
@@ -953,7 +1057,7 @@ LLAMA_API enum llama_status llama_sampler_prime(struct llama_sampler *smpl, cons
                                                 int32_t n_tokens);
 
 /* The log-softmax of `logits`: of `token` into `logprob`, and of the best `n_best` into the `logit` of `best`, in
- * order. Returns how many of those there are, which leaves out impossible tokens; -1 on failure. */
+ * order. Returns how many of those there are, which leaves out impossible tokens. */
 LLAMA_API int32_t llama_logprobs(const float *logits, int32_t n_vocab, llama_token token, float *logprob,
                                  llama_token_data *best, int32_t n_best);
 
@@ -963,6 +1067,7 @@ struct llama_perf_sampler_data {
     uint64_t reserved[6];
 };
 
+/* A chain's counters, to read, print or zero. They fail for a lone stage. The time is 0 with no_perf. */
 LLAMA_API struct llama_perf_sampler_data llama_perf_sampler(const struct llama_sampler *chain);
 LLAMA_API void llama_perf_sampler_print(const struct llama_sampler *chain); /* To the log callback, or stderr. */
 LLAMA_API void llama_perf_sampler_reset(struct llama_sampler *chain);
@@ -972,8 +1077,8 @@ LLAMA_API void llama_perf_sampler_reset(struct llama_sampler *chain);
 /* These stages go first in a chain. They set the logit of each token that may not come next to minus infinity, and
  * ignore prompts. Accepting a token that a grammar forbids fails, and leaves the stage as it was. */
 
-/* Holds the output to the rule `grammar_root` of a GBNF grammar. An empty grammar allows everything. The stage does not
- * need the vocabulary to outlive it. */
+/* Holds the output to the rule `grammar_root` of a GBNF grammar. An empty grammar allows everything. One that is
+ * malformed is GRAMMAR, with its line and column. No stage of this section needs the vocabulary to outlive it. */
 LLAMA_API struct llama_sampler *llama_sampler_init_grammar(const struct llama_vocab *vocab, const char *grammar_str,
                                                            const char *grammar_root);
 /* Allows everything until a trigger token is accepted, or a pattern is found in the output. The grammar then reads from
@@ -1016,7 +1121,7 @@ typedef struct llama_chat_message {
 
 /* Writes a conversation in a built-in format. `tmpl` is its name, or a Jinja template, which is recognized and not run;
  * NULL means "chatml". add_ass opens the assistant's turn. No BOS is written. Like snprintf it returns the full length,
- * but it writes up to `length` bytes, and a NUL only if there is room. -1 on failure, as for an unknown template. */
+ * but it writes up to `length` bytes, and a NUL only if there is room. An unknown template is UNSUPPORTED. */
 LLAMA_API int32_t llama_chat_apply_template(const char *tmpl, const struct llama_chat_message *chat, size_t n_msg,
                                             bool add_ass, char *buf, int32_t length);
 /* Writes up to `len` of the formats' names, and returns how many there are. */
@@ -1064,32 +1169,36 @@ typedef struct llama_gguf_tensor {
 
 LLAMA_API struct llama_gguf *llama_gguf_open(const char *path); /* Maps a version 2 or 3 file, and checks it. */
 LLAMA_API struct llama_gguf *llama_gguf_init(void);             /* An empty header, to fill in and write. */
+/* It refuses one that a model or a layout has lent. A failure is not logged. */
 LLAMA_API void llama_gguf_free(struct llama_gguf *gguf);
 /* Like llama_gguf_open, but the first part of a split model comes with the tensors of all its parts. */
 LLAMA_API struct llama_gguf *llama_gguf_open_model(const char *path);
 /* Reads a header from a file's first bytes. Its tensors have no data. `name` is for messages. If the header goes on
- * beyond these bytes, *out is NULL and the call succeeds. */
+ * beyond these bytes, *out is NULL and the call succeeds. Otherwise *out is yours, for llama_gguf_free. */
 LLAMA_API enum llama_status llama_gguf_read_header(const void *start, size_t size, const char *name,
                                                    struct llama_gguf **out);
 
-LLAMA_API int32_t llama_gguf_version(const struct llama_gguf *gguf); /* These four return -1 on failure. */
+/* The format's version, and how many keys and tensors the file has. */
+LLAMA_API int32_t llama_gguf_version(const struct llama_gguf *gguf);
 LLAMA_API int64_t llama_gguf_n_entries(const struct llama_gguf *gguf);
 LLAMA_API int64_t llama_gguf_n_tensors(const struct llama_gguf *gguf);
 LLAMA_API int64_t llama_gguf_file_size(const struct llama_gguf *gguf); /* If it were written as one file. */
-/* The pointers in `out` hold until the header is changed or freed. */
+/* Entry or tensor i. The pointers in `out` hold until the header is changed or freed. */
 LLAMA_API enum llama_status llama_gguf_get_entry(const struct llama_gguf *gguf, int64_t i, llama_gguf_entry *out);
 LLAMA_API enum llama_status llama_gguf_get_tensor(const struct llama_gguf *gguf, int64_t i, llama_gguf_tensor *out);
-/* Both copy their argument. An entry replaces any with its key. A tensor's `size` and `data` are not read. */
+/* Both change the header, and refuse one that is lent. An entry replaces any with its key. A tensor's `size` and `data`
+ * are not read. */
 LLAMA_API enum llama_status llama_gguf_set_entry(struct llama_gguf *gguf, const llama_gguf_entry *entry);
 LLAMA_API enum llama_status llama_gguf_add_tensor(struct llama_gguf *gguf, const llama_gguf_tensor *tensor);
 
-/* Writes a header, then takes its tensors' bytes in order, in pieces of any size. The file appears under `path`
- * only when llama_gguf_writer_finish succeeds; freeing the writer before that leaves nothing behind. A file that it
- * replaces passes on its permissions, and a read-only one is refused. A link is itself replaced, not followed. */
+/* Begins a file with this header, which may then be freed. A file that it will replace passes on its permissions, and a
+ * read-only one is refused. A link is itself replaced, not followed. */
 LLAMA_API struct llama_gguf_writer *llama_gguf_writer_open(const struct llama_gguf *gguf, const char *path);
+/* The tensors' next bytes, in order, without padding, and in pieces of any size. Too many are a failure. */
 LLAMA_API enum llama_status llama_gguf_writer_write(struct llama_gguf_writer *writer, const void *data, size_t size);
+/* Only now does the file appear under its path. It fails if bytes are missing. The writer is still to be freed. */
 LLAMA_API enum llama_status llama_gguf_writer_finish(struct llama_gguf_writer *writer);
-LLAMA_API void llama_gguf_writer_free(struct llama_gguf_writer *writer);
+LLAMA_API void llama_gguf_writer_free(struct llama_gguf_writer *writer); /* An unfinished one leaves nothing behind. */
 /* Finishes the writers of a split model's parts, given in order, so that old and new parts never load as one model.
  * If it fails, no new part is left, and an earlier set under these names may have lost parts, its first among them. */
 LLAMA_API enum llama_status llama_gguf_writer_finish_parts(struct llama_gguf_writer **writers, size_t n_writers);
@@ -1136,8 +1245,9 @@ enum llama_ftype {
     LLAMA_FTYPE_GUESSED = 1024, /* Not a mix: it stands for a file that names none. */
 };
 
-LLAMA_API const char *llama_mix_name(enum llama_ftype ftype); /* Such as "Q4_K_M". NULL for an unknown id. */
-LLAMA_API bool llama_mix_needs_imatrix(enum llama_ftype ftype);
+/* Such as "Q4_K_M". NULL, with no error, for an unknown id. */
+LLAMA_API const char *llama_mix_name(enum llama_ftype ftype);
+LLAMA_API bool llama_mix_needs_imatrix(enum llama_ftype ftype); /* A calibration text will do too. */
 
 struct llama_model_imatrix_data {
     const char *name;  /* A tensor's. */
@@ -1197,12 +1307,13 @@ typedef struct llama_model_quantize_params {
     uint64_t reserved[20];
 } llama_model_quantize_params;
 
+/* Q5_1, the output matrix included, on every usable core. */
 LLAMA_API struct llama_model_quantize_params llama_model_quantize_default_params(void);
 /* Returns 0, or the llama_status of the failure. The input may be split. The output appears whole or not at all, and
  * may not be the input. */
 LLAMA_API uint32_t llama_model_quantize(const char *fname_inp, const char *fname_out,
                                         const llama_model_quantize_params *params);
-/* The header that llama_model_quantize would write as one file, to pass to llama_gguf_free. It needs no importance
+/* The header that llama_model_quantize would write as one file: yours, for llama_gguf_free. It needs no importance
  * matrix even for the types that do, and reads no weights unless max_file_size is set. */
 LLAMA_API struct llama_gguf *llama_model_quantize_plan(const char *fname_inp,
                                                        const llama_model_quantize_params *params);
@@ -1210,10 +1321,10 @@ LLAMA_API struct llama_gguf *llama_model_quantize_plan(const char *fname_inp,
 /* ---- Outlines: what a model would need, without its weights ------------------------------------------------- */
 
 /* From a header with all of a model's tensors, or from settings as llama_layout_init_from_config takes them. They fail
- * if the model could not be loaded. One thread at a time may use an outline. */
+ * if the model could not be loaded. The outline has a copy, so their argument may then be freed. */
 LLAMA_API struct llama_outline *llama_outline_init(const struct llama_gguf *header);
 LLAMA_API struct llama_outline *llama_outline_init_from_config(const struct llama_gguf *config);
-LLAMA_API void llama_outline_free(struct llama_outline *outline);
+LLAMA_API void llama_outline_free(struct llama_outline *outline); /* With its plan. */
 
 typedef struct llama_outline_sizes {
     const char *architecture; /* It lasts as long as the outline. */
@@ -1226,12 +1337,13 @@ typedef struct llama_outline_sizes {
     uint64_t reserved[11];
 } llama_outline_sizes;
 
+/* The model's sizes, which depend on no mix and no plan. */
 LLAMA_API enum llama_status llama_outline_get_sizes(const struct llama_outline *outline, llama_outline_sizes *out);
 
 /* Gives the tensors the types that quantizing to a mix would, or with LLAMA_FTYPE_GUESSED those that they came with.
- * Returns the bytes of all the tensors, or -1. */
+ * Returns the bytes of all the tensors. */
 LLAMA_API int64_t llama_outline_set_mix(struct llama_outline *outline, enum llama_ftype ftype);
-/* The same with one type for every matrix whose rows allow it. */
+/* The same with one type for every matrix whose rows allow it, as pure quantizing would. */
 LLAMA_API int64_t llama_outline_set_type(struct llama_outline *outline, enum llama_type type);
 
 /* What one device would hold. */
@@ -1275,18 +1387,19 @@ typedef struct llama_work {
 } llama_work;
 
 /* What the latest plan makes of n_tokens that follow `depth` others, with only the last one's logits. It writes up to
- * `capacity` entries, and returns how many there are, or -1. Setting a mix or a type ends a plan. */
+ * `capacity` entries, and returns how many there are. It fails with no plan, and setting a mix or a type ends one. */
 LLAMA_API int32_t llama_outline_count_work(const struct llama_outline *outline, int32_t n_tokens, int32_t depth,
                                            llama_work *work, int32_t capacity);
 
 /* Loads the model on one device with noise for weights, and times one such micro-batch n_repeats times, after once
- * to warm up. An n_threads of 0 is a context's default. */
+ * to warm up. `seconds` has room for n_repeats. An n_threads of 0 is a context's default. */
 LLAMA_API enum llama_status llama_outline_time(struct llama_outline *outline, const char *device, int32_t n_threads,
                                                int32_t n_tokens, int32_t depth, double *seconds, int32_t n_repeats);
 
 /* ---- Architectures, for converters -------------------------------------------------------------------------- */
 
-/* The GGUF architecture that runs checkpoints with this `model_type` in their config.json, or NULL. */
+/* The GGUF architecture that runs checkpoints with this `model_type` in their config.json. Any other is
+ * UNSUPPORTED, and the error lists those that there are. */
 LLAMA_API const char *llama_architecture_for(const char *model_type);
 
 /* How a checkpoint's tensor becomes the GGUF one. */
@@ -1323,9 +1436,10 @@ typedef struct llama_layout_tensor {
     uint64_t reserved[6];
 } llama_layout_tensor;
 
-/* The type of projector that checkpoints of a model_type have. NULL if they have none that converts. */
+/* The type of projector that checkpoints of a model_type have. NULL, with no error, if none converts. */
 LLAMA_API const char *llama_projector_type_for(const char *model_type);
-/* Every tensor that a model with this metadata has or may have, in the order that it uses them. */
+/* Every tensor that a model with this metadata has or may have, in the order that it uses them. `metadata` may then be
+ * freed. */
 LLAMA_API struct llama_layout *llama_layout_init(const struct llama_gguf *metadata);
 /* The same for a checkpoint. `config` holds the settings of its language model from config.json: nested keys joined
  * by dots, RoPE's under "rope.", numbers as INT64 or FLOAT64, and null as an empty array. With
@@ -1337,10 +1451,11 @@ LLAMA_API struct llama_layout *llama_layout_init_from_config(const struct llama_
  * its output matrix), checkpoint.renames (prefixes of tensor names, each followed by its replacement) and
  * checkpoint.ignored (globs). */
 LLAMA_API const struct llama_gguf *llama_layout_get_metadata(const struct llama_layout *layout);
-LLAMA_API int64_t llama_layout_n_tensors(const struct llama_layout *layout); /* -1 on failure. */
+/* The count of its tensors, and tensor i, whose strings last as long as the layout. */
+LLAMA_API int64_t llama_layout_n_tensors(const struct llama_layout *layout);
 LLAMA_API enum llama_status llama_layout_get_tensor(const struct llama_layout *layout, int64_t i,
                                                     llama_layout_tensor *out);
-LLAMA_API void llama_layout_free(struct llama_layout *layout);
+LLAMA_API void llama_layout_free(struct llama_layout *layout); /* With the metadata that it has lent. */
 
 #ifdef __cplusplus
 }
