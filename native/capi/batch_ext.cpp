@@ -94,13 +94,17 @@ void check_runnable(const llama_context& ctx, const llama_batch_ext& batch) {
     }
 }
 
-// The caller frees it.
-llama_batch flattened(const llama_batch_ext& batch) {
+struct OwnedBatch : llama_batch {
+    OwnedBatch() : llama_batch{} {}
+    OwnedBatch(const OwnedBatch&) = delete;
+    ~OwnedBatch() { llama_batch_free(*this); }
+};
+
+void flatten(const llama_batch_ext& batch, llama_batch& flat) {
     const auto count = static_cast<int32_t>(batch.entries.size());
     size_t most_sequences = 0;
     for (const BatchEntry& entry : batch.entries) most_sequences = std::max(most_sequences, entry.sequences.size());
-    llama_batch flat =
-        llama_batch_init(count, batch.has_vectors() ? batch.width : 0, static_cast<int32_t>(most_sequences));
+    flat = llama_batch_init(count, batch.has_vectors() ? batch.width : 0, static_cast<int32_t>(most_sequences));
     if (!flat.seq_id) throw std::bad_alloc();
 
     for (const BatchEntry& entry : batch.entries) {
@@ -113,7 +117,6 @@ llama_batch flattened(const llama_batch_ext& batch) {
         std::ranges::copy(entry.sequences, flat.seq_id[i]);
         flat.logits[i] = entry.wants_output;
     }
-    return flat;
 }
 
 } // namespace
@@ -161,19 +164,17 @@ bool llama_batch_ext_set_output_embd(llama_batch_ext* batch, int32_t idx, bool v
 }
 
 int32_t llama_process(llama_context* ctx, llama_process_type type, llama_batch_ext* batch) {
-    llama_batch flat{};
+    OwnedBatch flat;
     const llama_status status = guard_status([&] {
         live(ctx);
         check_runnable(*ctx, live(batch));
         if (id_of(type) > LLAMA_PROCESS_TYPE_DECODE)
             fail(Status::invalid_argument, "type cannot be ", static_cast<int32_t>(id_of(type)));
-        flat = flattened(*batch);
+        flatten(*batch, flat);
     });
     if (status != LLAMA_STATUS_OK) return decode_result(status);
 
     llama_batch given = flat;
     if (!batch->has_positions()) given.pos = nullptr;
-    const int32_t result = type == LLAMA_PROCESS_TYPE_ENCODE ? llama_encode(ctx, given) : llama_decode(ctx, given);
-    llama_batch_free(flat);
-    return result;
+    return type == LLAMA_PROCESS_TYPE_ENCODE ? llama_encode(ctx, given) : llama_decode(ctx, given);
 }

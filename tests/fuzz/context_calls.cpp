@@ -131,18 +131,25 @@ void ContextCalls::process_any(Choices& choose) {
     llama_batch_ext* const batch = owner.get();
     const std::vector<float> vector(llama_model_n_embd_inp(model_), choose.real());
     const llama_seq_id seq = choose.integer(n_sequences), other = choose.integer(n_sequences);
-    const llama_pos axes[] = {choose.integer(80), 1, 2, 3};
+    const int64_t first = choose.one_in(2) ? choose.integer(80) : llama_memory_seq_pos_max(memory_, seq) + 1;
+    const bool has_vectors = choose.one_in(3), has_positions = choose.one_in(2);
     for (int left = choose.below(8); left > 0; --left) {
-        switch (const int kind = choose.below(12); kind % 6) {
-        case 0: SUCCEEDS(llama_batch_ext_add_embd(batch, seq, {vector.data(), 1, vector.size()}) >= 0); break;
-        case 1: SUCCEEDS(llama_batch_ext_add_seq(batch, kind / 6, other)); break;
-        case 2: SUCCEEDS(llama_batch_ext_set_pos(batch, kind / 6, axes)); break;
-        case 3: SUCCEEDS(llama_batch_ext_set_output_logits(batch, kind / 6, true)); break;
-        default: SUCCEEDS(llama_batch_ext_add_token(batch, seq, axes[0]) >= 0);
+        int32_t i;
+        if (has_vectors != choose.one_in(16)) {
+            SUCCEEDS((i = llama_batch_ext_add_embd(batch, seq, {vector.data(), 1, vector.size()})) >= 0);
+        } else {
+            SUCCEEDS((i = llama_batch_ext_add_token(batch, seq, choose.integer(256))) >= 0);
         }
+        const llama_pos axes[] = {static_cast<llama_pos>(first + i), 1, 2, 3};
+        if (has_positions != choose.one_in(16)) SUCCEEDS(llama_batch_ext_set_pos(batch, i, axes));
+        if (choose.one_in(4)) SUCCEEDS(llama_batch_ext_add_seq(batch, i, other));
+        if (choose.one_in(2)) SUCCEEDS(llama_batch_ext_set_output_logits(batch, i, true));
     }
     const llama_process_type type = choose.one_in(8) ? LLAMA_PROCESS_TYPE_ENCODE : LLAMA_PROCESS_TYPE_DECODE;
-    SUCCEEDS(llama_process(context(), type, batch) == 0);
+    const int32_t n_held = llama_memory_n_tokens(memory_, nullptr, 0);
+    int32_t result;
+    SUCCEEDS((result = llama_process(context(), type, batch)) == 0);
+    if (result == 1 || result == -1) EXPECT(llama_memory_n_tokens(memory_, nullptr, 0) == n_held);
     if (is_sequence(seq)) forget(seq);
     if (is_sequence(other)) forget(other);
 }

@@ -544,7 +544,7 @@ LLAMA_API void llama_set_abort_callback(struct llama_context *ctx, llama_abort_c
 typedef struct llama_batch {
     int32_t n_tokens;
     llama_token *token;    /* Either ids, */
-    float *embd;           /* or n_embd floats a token that stand in for the embedding lookup. */
+    float *embd;           /* or llama_model_n_embd_inp floats a token that stand in for the embedding lookup. */
     llama_pos *pos;        /* A sequence's positions follow one another. NULL: they do so from its end. */
     int32_t *n_seq_id;     /* A token may be in several sequences if they are copies of each other so far. */
     llama_seq_id **seq_id; /* NULL: sequence 0. */
@@ -590,10 +590,10 @@ struct llama_embd {
  * or embeddings. A failure adds nothing, and is -2 for a bad token or embedding, -3 for a bad sequence, or else -1. */
 LLAMA_API int32_t llama_batch_ext_add_token(struct llama_batch_ext *batch, llama_seq_id seq_id, llama_token id);
 LLAMA_API int32_t llama_batch_ext_add_embd(struct llama_batch_ext *batch, llama_seq_id seq_id, struct llama_embd embd);
-/* Puts an entry in one more sequence, which must be a copy of its others so far. */
+/* Puts an entry in one more sequence, which must be a copy of its others so far. llama_process checks that. */
 LLAMA_API bool llama_batch_ext_add_seq(struct llama_batch_ext *batch, int32_t idx, llama_seq_id seq_id);
 /* Reads one position, or four for an embedding on a model with multi-section RoPE. Set them for every entry or for
- * none, in which case each sequence goes on from its end. */
+ * none, in which case each sequence goes on from its end. llama_process refuses a mixture. */
 LLAMA_API bool llama_batch_ext_set_pos(struct llama_batch_ext *batch, int32_t idx, const llama_pos *pos);
 /* Both set the same flag, which is llama_batch.logits. */
 LLAMA_API bool llama_batch_ext_set_output_logits(struct llama_batch_ext *batch, int32_t idx, bool value);
