@@ -579,7 +579,7 @@ LLAMA_API struct llama_batch_ext *llama_batch_ext_init(struct llama_context *ctx
 LLAMA_API void llama_batch_ext_free(struct llama_batch_ext *batch);
 LLAMA_API void llama_batch_ext_clear(struct llama_batch_ext *batch); /* Drops every entry. */
 
-/* What stands in for one token's embedding lookup: n_rows * n_embd floats, which must be llama_model_n_embd_inp. */
+/* What stands in for one token's embedding lookup: llama_model_n_embd_inp floats in all, as rows of any width. */
 struct llama_embd {
     const float *data;
     size_t n_rows;
