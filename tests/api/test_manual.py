@@ -261,8 +261,9 @@ struct llama_sampler *chain, *samplers[2];
 struct llama_gguf *header;
 llama_memory_t memory;
 llama_batch batch;
-llama_token token, *tokens;
+llama_token token, *tokens, written[2][16];
 int32_t n_vocab, n_tokens, n_unchanged, n_keep, n_discard;
+void fail(const char *cause);
 """
 
 
