@@ -233,9 +233,11 @@ void ContextCalls::save_or_load(Choices& choose) {
         Tokens tokens(choose.below(4), 5);
         size_t count;
         EXPECT(llama_state_save_file(context(), path.c_str(), tokens.data(), tokens.size()), llama_last_error());
-        EXPECT(llama_state_load_file(context(), path.c_str(), tokens.data(), tokens.size(), &count),
+        // Shifting a copy makes its tokens its own, which can take the memory past n_ctx.
+        const bool fits = llama_memory_n_tokens(memory_, nullptr, 0) <= int64_t{llama_n_ctx(context())};
+        EXPECT(llama_state_load_file(context(), path.c_str(), tokens.data(), tokens.size(), &count) == fits,
                llama_last_error());
-        EXPECT(count == tokens.size());
+        EXPECT(fits ? count == tokens.size() : llama_last_status() == LLAMA_STATUS_CONTEXT_FULL);
     }
 }
 
