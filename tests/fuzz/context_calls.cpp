@@ -71,7 +71,8 @@ void ContextCalls::forget(llama_seq_id seq) {
     }
 }
 
-bool ContextCalls::run(llama_batch batch, int32_t (*stage)(llama_context*, llama_batch)) {
+template <class Batch, class Stage>
+bool ContextCalls::run(Batch batch, Stage stage) {
     const int32_t n_held = llama_memory_n_tokens(memory_, nullptr, 0);
     int32_t result;
     if (SUCCEEDS((result = stage(context(), batch)) == 0)) return true;
@@ -146,10 +147,7 @@ void ContextCalls::process_any(Choices& choose) {
         if (choose.one_in(2)) SUCCEEDS(llama_batch_ext_set_output_logits(batch, i, true));
     }
     const llama_process_type type = choose.one_in(8) ? LLAMA_PROCESS_TYPE_ENCODE : LLAMA_PROCESS_TYPE_DECODE;
-    const int32_t n_held = llama_memory_n_tokens(memory_, nullptr, 0);
-    int32_t result;
-    SUCCEEDS((result = llama_process(context(), type, batch)) == 0);
-    if (result == 1 || result == -1) EXPECT(llama_memory_n_tokens(memory_, nullptr, 0) == n_held);
+    run(batch, [&](llama_context* ctx, llama_batch_ext* entries) { return llama_process(ctx, type, entries); });
     if (is_sequence(seq)) forget(seq);
     if (is_sequence(other)) forget(other);
 }

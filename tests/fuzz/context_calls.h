@@ -30,7 +30,8 @@ private:
     void change_setting(Choices& choose);
     void read_outputs(Choices& choose);
 
-    bool run(llama_batch batch, int32_t (*stage)(llama_context*, llama_batch));
+    template <class Batch, class Stage>
+    bool run(Batch batch, Stage stage);
     bool is_sequence(llama_seq_id seq) const { return seq >= 0 && seq < n_sequences; }
     void forget(llama_seq_id seq);
     llama_context* context() const { return context_.get(); }
